@@ -69,6 +69,8 @@ func (driver) Close() error { return nil }
 
 type storeDriver struct{ driver }
 
+func (d storeDriver) IsDistributed() bool { return d.w.store.IsDistributed() }
+
 func (d storeDriver) Get(ctx context.Context, p persistence.Partition, key string) (row persistence.Row, err error) {
 	err = d.runOf(ctx).call(reading, key, func() (err error) {
 		row, err = d.w.store.Get(ctx, p, key)

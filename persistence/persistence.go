@@ -42,6 +42,10 @@ type Store interface {
 	// have been stored, and a driver that repeats a request whose response was
 	// lost may report a conflict with its own write: callers read back.
 	Write(ctx context.Context, p Partition, ops []Op) ([]Version, error)
+	// IsDistributed reports whether partitions can spread load over servers. If
+	// not, callers use as few as they can, so that rows written together lie
+	// together. The answer decides where rows are, and so must never change.
+	IsDistributed() bool
 	// Close frees connections and goroutines. Rows stay.
 	Close() error
 }

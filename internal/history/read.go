@@ -72,7 +72,7 @@ type Query struct {
 	Limit  int
 }
 
-// Recent returns a service's latest runs, newest first, in sixteen requests.
+// Recent returns a service's latest runs, newest first, in a request for each partition.
 // They come without bodies, data, sends and logs, which [Load] has.
 func Recent(ctx context.Context, b *storage.Backend, service string, q Query) ([]Record, error) {
 	prefix, to := ledger.Under(servicePrefix(service))

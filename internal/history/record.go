@@ -1,7 +1,7 @@
 // Package history keeps a record of each handler run, for people to read.
 // Nothing that the bus does depends on it, and a record may be missing.
 //
-// All services share sixteen partitions, so that a conversation is one range of
+// All services share the same partitions, so that a conversation is one range of
 // rows. A record and its two index rows are written together, in the partition
 // of its conversation, with the expiry that deletes them.
 package history

@@ -13,9 +13,10 @@ import (
 // Merged reads the first limit rows with from <= key < to out of all the shards
 // of an owner, in key order.
 func Merged(ctx context.Context, b *storage.Backend, owner, from, to string, limit int) ([]Record, error) {
-	found := make([][]Record, shardCount)
+	shards := All(b, owner)
+	found := make([][]Record, len(shards))
 	lists, ctx := errgroup.WithContext(ctx)
-	for i, shard := range All(b, owner) {
+	for i, shard := range shards {
 		lists.Go(func() (err error) {
 			found[i], err = shard.List(ctx, from, to, limit)
 			return err

@@ -1,7 +1,7 @@
 // Package ledger is the layout of the store. Each service has sixteen
-// partitions. A subject, such as a saga instance or a session, hashes to one of
-// them and keeps all its rows there, so they can change in one atomic write
-// together with the note of when to delete them.
+// partitions, or one in a store that is not distributed. A subject, such as a
+// saga instance or a session, hashes to one and keeps all its rows there, so they
+// can change in one atomic write together with the note of when to delete them.
 package ledger
 
 import (
@@ -19,7 +19,12 @@ import (
 
 // shardCount is part of the stored format. Sixteen partitions take more than
 // an Azure storage account does.
-const shardCount = 16
+func shardCount(b *storage.Backend) uint32 {
+	if b.Store.IsDistributed() {
+		return 16
+	}
+	return 1
+}
 
 // The first part of every row key. They are listed here so that none is used
 // twice; docs/architecture.md describes the rows.
@@ -58,12 +63,12 @@ type Shard struct {
 func For(b *storage.Backend, owner, subject string) Shard {
 	hash := fnv.New32a()
 	hash.Write([]byte(subject))
-	return shard(b, owner, int(hash.Sum32()%shardCount))
+	return shard(b, owner, int(hash.Sum32()%shardCount(b)))
 }
 
 // All returns every shard of an owner.
 func All(b *storage.Backend, owner string) []Shard {
-	shards := make([]Shard, shardCount)
+	shards := make([]Shard, shardCount(b))
 	for i := range shards {
 		shards[i] = shard(b, owner, i)
 	}

@@ -157,5 +157,8 @@ func isKey(s string) bool {
 	return s != "" && len(s) <= persistence.MaxKeyBytes && strings.TrimLeft(s, allowed) == ""
 }
 
+// IsDistributed implements [persistence.Store].
+func (s *Store) IsDistributed() bool { return true }
+
 // Close does nothing.
 func (s *Store) Close() error { return nil }

@@ -49,6 +49,8 @@ func (n NoStore) Write(context.Context, persistence.Partition, []persistence.Op)
 	return nil, n.Err
 }
 
+func (NoStore) IsDistributed() bool { return false }
+
 func (NoStore) Close() error { return nil }
 
 // NoBlobs stands in for a missing blob store, and answers each call with Err.

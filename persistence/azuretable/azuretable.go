@@ -79,6 +79,8 @@ func (s *store) List(ctx context.Context, p persistence.Partition, from, to stri
 	return rows, nil
 }
 
+func (s *store) IsDistributed() bool { return true }
+
 func (s *store) Close() error {
 	s.account.Close()
 	return nil

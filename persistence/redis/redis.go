@@ -34,6 +34,9 @@ func Open(ctx context.Context, url string, s persistence.Settings) (persistence.
 
 func (s store) Warnings(ctx context.Context) ([]string, error) { return s.conn.Warnings(ctx) }
 
+// IsDistributed is true of a lone server too, whose rows may move to a cluster.
+func (s store) IsDistributed() bool { return true }
+
 func (s store) Close() error { return s.conn.Close() }
 
 func (s store) key(p persistence.Partition) string {

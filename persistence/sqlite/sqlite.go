@@ -84,4 +84,6 @@ func (s *store) List(ctx context.Context, p persistence.Partition, from, to stri
 	return rows, nil
 }
 
+func (s *store) IsDistributed() bool { return false }
+
 func (s *store) Close() error { return s.db.Close() }
