@@ -41,7 +41,10 @@ var knownMembers = sync.OnceValue(func() map[string]bool {
 func Parse(raw []byte) (*Envelope, error) {
 	raw = bytes.TrimPrefix(raw, []byte("\ufeff"))
 	var w wire
-	err := json.Unmarshal(raw, &w)
+	err := Decode(raw, &w)
+	if err != nil {
+		w.Format = FormatOf(raw, "sagabus")
+	}
 	switch {
 	case w.Format > Format:
 		return nil, fmt.Errorf("the envelope has format %d and this build reads up to %d: upgrade Sagabus, then retry the message", w.Format, Format)
@@ -71,7 +74,7 @@ func readNested[T any](attribute, text string, into *T) error {
 	if text == "" {
 		return nil
 	}
-	if err := json.Unmarshal([]byte(text), into); err != nil {
+	if err := Decode([]byte(text), into); err != nil {
 		return fmt.Errorf("the envelope's %q is malformed: %w", attribute, err)
 	}
 	return nil
@@ -118,7 +121,7 @@ func (e *Envelope) appendUnknown(out []byte) ([]byte, error) {
 		return out, nil
 	}
 	var members map[string]json.RawMessage
-	if err := json.Unmarshal(e.original, &members); err != nil {
+	if err := Decode(e.original, &members); err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
@@ -138,16 +141,4 @@ func (e *Envelope) appendUnknown(out []byte) ([]byte, error) {
 func nested[T any](value T) (string, error) {
 	text, err := Encode(value)
 	return string(text), err
-}
-
-// Encode is json.Marshal without the HTML escapes, which would make some
-// bodies six times their size.
-func Encode(value any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return nil, err
-	}
-	return out.Bytes()[:out.Len()-1], nil
 }

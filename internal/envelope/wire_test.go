@@ -78,6 +78,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		`{"specversion":"0.3"}`:            `"0.3"`,
 		`{"specversion":"1.0","id":"1"}`:   `"source"`,
 		minimal + `,"sagabus":2,"time":1}`: "upgrade Sagabus",
+		minimal + `,"time":1,"sagabus":2}`: "upgrade Sagabus",
 		minimal + `,"headers":"["}`:        `"headers"`,
 		minimal + `,"sbto":"a/b:c/d"}`:     "address",
 	} {
@@ -100,16 +101,22 @@ func TestDerivedIDsAreFixed(t *testing.T) {
 	}
 }
 
-// FuzzParse checks that whatever is read can be written back with the same
-// identity and body, as a retry or the poison queue must.
+// FuzzParse checks that an envelope is read as encoding/json reads it, and can be
+// written back with the same identity and body, as a retry or the poison queue must.
 func FuzzParse(f *testing.F) {
 	for _, rest := range []string{
 		`}`, `,"data":{"a" : [1]}}`, `,"data_base64":"AP8="}`, `,"data":1,"data_base64":"AP8="}`, `,"ſource":"x","ıd":"y","extra":{}}`,
 		`,"headers":"{\"a\":\"b\"}","sbto":"a/b/c"}`, `,"sbprogress":"{\"handlers\":{\"h\":{\"done\":true}}}"}`, `,"time":"2026-01-01T00:00:00+24:00"}`,
+		`,"data":null,"Subject":null}`, `,"reply_to":"a","REPLYTO":"b"}`, ",\"subject\":\"\xff\\ud800\"}", `}}`,
 	} {
 		f.Add([]byte(minimal + rest))
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
+		var ours, standard wire
+		err, standardErr := Decode(raw, &ours), json.Unmarshal(raw, &standard)
+		if (err == nil) != (standardErr == nil) || err == nil && !reflect.DeepEqual(ours, standard) {
+			t.Errorf("%s was read as %+v (%v), and by encoding/json as %+v (%v)", raw, ours, err, standard, standardErr)
+		}
 		first, err := Parse(raw)
 		if err != nil {
 			return

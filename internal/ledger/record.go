@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/envelope"
 	"github.com/sagabus/sagabus/internal/storage"
 	"github.com/sagabus/sagabus/persistence"
 )
@@ -45,7 +46,10 @@ type Record struct {
 func decode(row persistence.Row) (Record, error) {
 	header, payload, _ := bytes.Cut(row.Value, []byte("\n"))
 	r := Record{Key: row.Key, Payload: payload, Version: row.Version}
-	err := json.Unmarshal(header, &r.Header)
+	err := envelope.Decode(header, &r.Header)
+	if err != nil {
+		r.Format = envelope.FormatOf(header, "v")
+	}
 	if r.Format > Format {
 		return Record{}, fmt.Errorf("%w (row %s has format %d)", ErrNewerFormat, row.Key, r.Format)
 	}
@@ -77,7 +81,7 @@ func (r Record) Unlocked() Record {
 
 // Decode reads a JSON payload.
 func (r Record) Decode(into any) error {
-	if err := json.Unmarshal(r.Payload, into); err != nil {
+	if err := envelope.Decode(r.Payload, into); err != nil {
 		return Damaged(r.Key, err)
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 
 func TestARowOfANewerFormatIsLeftAloneAndItsMessageWaits(t *testing.T) {
 	r := open(t, "sqlite")
-	shard, key, value := ledger.For(r.Storage(), "orders", "42"), "s:order:42", "{\"v\":2,\"until\":\"later\"}\nanything"
+	shard, key, value := ledger.For(r.Storage(), "orders", "42"), "s:order:42", "{\"until\":\"later\",\"v\":2}\nanything"
 	_, err := shard.Write(r.Context(), persistence.Op{Key: key, Value: []byte(value)})
 	r.Must(err)
 

@@ -1,0 +1,38 @@
+package envelope
+
+import (
+	"bytes"
+	"encoding/json"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+)
+
+// Encode is json.Marshal without the HTML escapes, which would make some
+// bodies six times their size.
+func Encode(value any) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return nil, err
+	}
+	return out.Bytes()[:out.Len()-1], nil
+}
+
+var onePass = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false))
+
+// Decode is json.Unmarshal in a quarter of the time, but stops at the first
+// error. It is for our own types: users' may hold a json.Number, which it does
+// not know before Go 1.27.
+func Decode(text []byte, into any) error { return jsonv2.Unmarshal(text, into, onePass) }
+
+// FormatOf reads the member that holds a format version out of an object that
+// Decode may have stopped in, since a newer format can change the other members.
+func FormatOf(object []byte, member string) (format int) {
+	var members map[string]json.RawMessage
+	if Decode(object, &members) != nil || Decode(members[member], &format) != nil {
+		return 0
+	}
+	return format
+}
