@@ -69,10 +69,29 @@ const (
 // expected outcomes, such as a conflict, without an error and without having
 // changed anything. A write that returns its context's error changed nothing.
 func (db *DB) Write(ctx context.Context, d Durability, apply func(*Conn) error) error {
-	if err := db.check(ctx); err != nil {
+	return db.submit(&request{ctx: ctx, durability: d, apply: apply})
+}
+
+// WriteAhead is a durable Write that others may see while it is being flushed.
+// It calls committed at that point. An error after it leaves the change in place.
+func (db *DB) WriteAhead(ctx context.Context, apply func(*Conn) error, committed func()) error {
+	r := &request{ctx: ctx, durability: Volatile, flushesItself: true, apply: apply}
+	if err := db.submit(r); err != nil {
 		return err
 	}
-	return db.explain(db.file.writer.submit(&request{ctx, d, apply, make(chan error, 1)}))
+	committed()
+	if r.unflushed == 0 {
+		return nil
+	}
+	return db.explain(db.file.writer.flusher.flush(r.unflushed))
+}
+
+func (db *DB) submit(r *request) error {
+	if err := db.check(r.ctx); err != nil {
+		return err
+	}
+	r.done = make(chan error, 1)
+	return db.explain(db.file.writer.submit(r))
 }
 
 func (db *DB) check(ctx context.Context) error {

@@ -101,7 +101,11 @@ func (f *file) open() (err error) {
 		opened = append(opened, c)
 		readers.put(c)
 	}
-	f.readers, f.writer = readers, startWriter(f.path, writing)
+	flusher, err := openFlusher(f.path + "-wal")
+	if err != nil {
+		return err
+	}
+	f.readers, f.writer = readers, startWriter(f.path, writing, flusher)
 	return nil
 }
 

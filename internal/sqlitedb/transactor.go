@@ -18,6 +18,9 @@ const (
 	checkpointPause = time.Second
 	// turnPatience bounds the wait behind a process that was suspended in line.
 	turnPatience = 100 * time.Millisecond
+	// turnLength is how long a process may begin transactions without lining up
+	// again, which costs as much as a small transaction.
+	turnLength = 2 * time.Millisecond
 )
 
 var writerPragmas = []string{
@@ -41,6 +44,7 @@ type transactor struct {
 	// it free. So each holds the turnstile while it waits for that lock.
 	turnstile   *flock.Flock
 	inLineSince time.Time
+	turnEnds    time.Time
 
 	logPath        string
 	needsRoom      bool
@@ -77,6 +81,28 @@ func (t *transactor) run(d Durability, apply func(*Conn) error) error {
 }
 
 func (t *transactor) begin(d Durability) error {
+	linesUp := t.needsRoom || !time.Now().Before(t.turnEnds)
+	if linesUp {
+		if err := t.lineUp(); err != nil {
+			return err
+		}
+	}
+	if err := t.setDurability(d); err != nil {
+		return err
+	}
+	_, err := t.conn.Exec("BEGIN IMMEDIATE")
+	if isBusy(err) {
+		t.turnEnds = time.Time{}
+		return errLocked
+	}
+	if linesUp {
+		t.leaveLine()
+		t.turnEnds = time.Now().Add(turnLength)
+	}
+	return err
+}
+
+func (t *transactor) lineUp() error {
 	if t.inLineSince.IsZero() {
 		t.inLineSince = time.Now()
 	}
@@ -87,14 +113,7 @@ func (t *transactor) begin(d Durability) error {
 	if !isNext && time.Since(t.inLineSince) < turnPatience {
 		return errLocked
 	}
-	if err := errors.Join(t.limitLog(), t.setDurability(d)); err != nil {
-		return err
-	}
-	if _, err = t.conn.Exec("BEGIN IMMEDIATE"); isBusy(err) {
-		return errLocked
-	}
-	t.leaveLine()
-	return err
+	return t.limitLog()
 }
 
 func (t *transactor) leaveLine() {

@@ -17,6 +17,10 @@ type request struct {
 	durability Durability
 	apply      func(*Conn) error
 	done       chan error
+	// A caller that flushes by itself gets the number of its commit, if that had
+	// no flush.
+	flushesItself bool
+	unflushed     int64
 }
 
 // writer commits all waiting requests in one transaction, so that they share
@@ -28,6 +32,7 @@ type writer struct {
 
 	arrived chan struct{}
 	stopped chan struct{}
+	flusher *flusher
 
 	// Only the writer's goroutine uses the rest.
 	tx      *transactor
@@ -35,8 +40,8 @@ type writer struct {
 	alone   int // how many of the first waiting requests get a transaction each
 }
 
-func startWriter(path string, c *Conn) *writer {
-	w := &writer{arrived: make(chan struct{}, 1), stopped: make(chan struct{}), tx: newTransactor(path, c)}
+func startWriter(path string, c *Conn, f *flusher) *writer {
+	w := &writer{arrived: make(chan struct{}, 1), stopped: make(chan struct{}), flusher: f, tx: newTransactor(path, c)}
 	go w.run()
 	return w
 }
@@ -68,7 +73,7 @@ func (w *writer) stop() error {
 	w.mu.Unlock()
 	w.signal()
 	<-w.stopped
-	return w.tx.close()
+	return errors.Join(w.flusher.log.Close(), w.tx.close())
 }
 
 func (w *writer) run() {
@@ -111,7 +116,7 @@ func (w *writer) commitNext() error {
 	if w.alone > 0 {
 		group = group[:1]
 	}
-	durable := slices.ContainsFunc(group, func(r *request) bool { return r.durability == Durable })
+	durable := needsFlush(group)
 	err := w.tx.run(Durability(durable), func(c *Conn) error {
 		for _, r := range group {
 			if err := r.apply(c); err != nil {
@@ -126,9 +131,30 @@ func (w *writer) commitNext() error {
 		w.alone = len(group)
 	default:
 		w.alone = max(w.alone-1, 0)
+		if !durable {
+			number := w.flusher.note()
+			for _, r := range group {
+				r.unflushed = number
+			}
+		}
 		w.answer(len(group), err)
 	}
 	return err
+}
+
+// needsFlush leaves the flush to a lone caller only. Under load the wait for it
+// gathers the next group, and fewer, larger commits are faster.
+func needsFlush(group []*request) bool {
+	flushers := 0
+	for _, r := range group {
+		if r.flushesItself {
+			flushers++
+		}
+		if r.durability == Durable || flushers > 1 {
+			return true
+		}
+	}
+	return false
 }
 
 func (w *writer) answer(n int, err error) {

@@ -23,8 +23,8 @@ type receiver struct {
 	lease time.Duration
 	bell  *wake.Bell
 	poll  time.Duration
-	// hasBacklog says that the last batch was full, so the next needs no look.
-	hasBacklog bool
+	// expectsMore spares the look before a take, after a full batch or a ring.
+	expectsMore bool
 }
 
 func (r *receiver) Receive(ctx context.Context, limit int, wait time.Duration) ([]transport.Delivery, error) {
@@ -35,7 +35,7 @@ func (r *receiver) Receive(ctx context.Context, limit int, wait time.Duration) (
 		}
 		if due <= 0 {
 			got, err := r.take(ctx, limit)
-			r.hasBacklog = len(got) > 0 && len(got) == limit
+			r.expectsMore = len(got) > 0 && len(got) == limit
 			if err != nil || len(got) > 0 {
 				r.poll = shortestPoll
 				return got, err
@@ -46,7 +46,7 @@ func (r *receiver) Receive(ctx context.Context, limit int, wait time.Duration) (
 		if left <= 0 {
 			return nil, nil
 		}
-		r.bell.Wait(ctx, min(due, r.poll, left))
+		r.expectsMore = r.bell.Wait(ctx, min(due, r.poll, left))
 		r.poll = min(2*r.poll, longestPoll)
 	}
 }
@@ -55,7 +55,7 @@ const selectNextDue = `SELECT visible_at FROM messages WHERE ` + inQueue + ` ORD
 
 // untilDue tells how long the next message stays hidden, without a write lock.
 func (r *receiver) untilDue(ctx context.Context) (time.Duration, error) {
-	if r.hasBacklog {
+	if r.expectsMore {
 		return 0, nil
 	}
 	due := time.Duration(math.MaxInt64)
