@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
 )
 
@@ -20,18 +21,21 @@ func Encode(value any) ([]byte, error) {
 	return out.Bytes()[:out.Len()-1], nil
 }
 
-var onePass = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false))
+var onePass = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false), jsontext.EscapeForHTML(false))
 
-// Decode is json.Unmarshal in a quarter of the time, but stops at the first
-// error. It is for our own types: users' may hold a json.Number, which it does
-// not know before Go 1.27.
-func Decode(text []byte, into any) error { return jsonv2.Unmarshal(text, into, onePass) }
+// Marshal is a faster Encode for our own types. Users' may hold a json.Number,
+// which it does not know before Go 1.27.
+func Marshal(value any) ([]byte, error) { return jsonv2.Marshal(value, onePass) }
+
+// Unmarshal reads our own types as json.Unmarshal does, in a quarter of the time,
+// but stops at the first error.
+func Unmarshal(text []byte, into any) error { return jsonv2.Unmarshal(text, into, onePass) }
 
 // FormatOf reads the member that holds a format version out of an object that
-// Decode may have stopped in, since a newer format can change the other members.
+// Unmarshal may have stopped in, since a newer format can change the other members.
 func FormatOf(object []byte, member string) (format int) {
 	var members map[string]json.RawMessage
-	if Decode(object, &members) != nil || Decode(members[member], &format) != nil {
+	if Unmarshal(object, &members) != nil || Unmarshal(members[member], &format) != nil {
 		return 0
 	}
 	return format

@@ -10,16 +10,21 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	jsonv2 "github.com/go-json-experiment/json"
 )
 
 // Format is the version of our extension attributes.
 const Format = 1
 
+// usualAttributeBytes is room enough for the attributes of most envelopes.
+const usualAttributeBytes = 640
+
 // wire is the JSON form. CloudEvents allows only scalar attributes, so
 // structures travel as JSON inside a string.
 type wire struct {
 	SpecVersion string `json:"specversion"`
-	Attributes
+	*Attributes
 	Format   int             `json:"sagabus"`
 	Headers  string          `json:"headers,omitempty"`
 	Progress string          `json:"sbprogress,omitempty"`
@@ -40,8 +45,9 @@ var knownMembers = sync.OnceValue(func() map[string]bool {
 // Parse reads an envelope. The envelope keeps a reference to raw.
 func Parse(raw []byte) (*Envelope, error) {
 	raw = bytes.TrimPrefix(raw, []byte("\ufeff"))
-	var w wire
-	err := Decode(raw, &w)
+	e := &Envelope{original: raw}
+	w := wire{Attributes: &e.Attributes}
+	err := Unmarshal(raw, &w)
 	if err != nil {
 		w.Format = FormatOf(raw, "sagabus")
 	}
@@ -55,8 +61,7 @@ func Parse(raw []byte) (*Envelope, error) {
 	case w.ID == "" || w.Source == "" || w.Type == "":
 		return nil, errors.New(`the envelope needs a non-empty "id", "source" and "type"`)
 	}
-	e := &Envelope{Attributes: w.Attributes, Data: w.Data, original: raw}
-	if len(w.Binary) > 0 {
+	if e.Data = w.Data; len(w.Binary) > 0 {
 		e.Data, e.Binary = w.Binary, true
 	}
 	err = errors.Join(
@@ -74,7 +79,7 @@ func readNested[T any](attribute, text string, into *T) error {
 	if text == "" {
 		return nil
 	}
-	if err := Decode([]byte(text), into); err != nil {
+	if err := Unmarshal([]byte(text), into); err != nil {
 		return fmt.Errorf("the envelope's %q is malformed: %w", attribute, err)
 	}
 	return nil
@@ -82,7 +87,7 @@ func readNested[T any](attribute, text string, into *T) error {
 
 // MarshalJSON writes the envelope with its body byte for byte.
 func (e *Envelope) MarshalJSON() ([]byte, error) {
-	w := wire{SpecVersion: "1.0", Attributes: e.Attributes, Format: Format}
+	w := wire{SpecVersion: "1.0", Attributes: &e.Attributes, Format: Format}
 	var headersErr, progressErr, failureErr error
 	if len(e.Headers) > 0 {
 		w.Headers, headersErr = nested(e.Headers)
@@ -96,11 +101,12 @@ func (e *Envelope) MarshalJSON() ([]byte, error) {
 	if e.Binary {
 		w.Binary = e.Data
 	}
-	out, err := Encode(w)
+	buffer := bytes.NewBuffer(make([]byte, 0, usualAttributeBytes+len(e.Data)))
+	err := jsonv2.MarshalWrite(buffer, &w, onePass)
 	if err = errors.Join(err, headersErr, progressErr, failureErr); err != nil {
 		return nil, err
 	}
-	out, err = e.appendUnknown(out[:len(out)-1])
+	out, err := e.appendUnknown(buffer.Bytes()[:buffer.Len()-1])
 	if !e.Binary && len(e.Data) > 0 {
 		out = append(append(out, `,"data":`...), e.Data...)
 	}
@@ -121,7 +127,7 @@ func (e *Envelope) appendUnknown(out []byte) ([]byte, error) {
 		return out, nil
 	}
 	var members map[string]json.RawMessage
-	if err := Decode(e.original, &members); err != nil {
+	if err := Unmarshal(e.original, &members); err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {

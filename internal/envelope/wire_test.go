@@ -113,7 +113,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		var ours, standard wire
-		err, standardErr := Decode(raw, &ours), json.Unmarshal(raw, &standard)
+		err, standardErr := Unmarshal(raw, &ours), json.Unmarshal(raw, &standard)
 		if (err == nil) != (standardErr == nil) || err == nil && !reflect.DeepEqual(ours, standard) {
 			t.Errorf("%s was read as %+v (%v), and by encoding/json as %+v (%v)", raw, ours, err, standard, standardErr)
 		}

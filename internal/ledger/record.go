@@ -3,9 +3,9 @@ package ledger
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sagabus/sagabus/internal/envelope"
@@ -46,7 +46,7 @@ type Record struct {
 func decode(row persistence.Row) (Record, error) {
 	header, payload, _ := bytes.Cut(row.Value, []byte("\n"))
 	r := Record{Key: row.Key, Payload: payload, Version: row.Version}
-	err := envelope.Decode(header, &r.Header)
+	err := envelope.Unmarshal(header, &r.Header)
 	if err != nil {
 		r.Format = envelope.FormatOf(header, "v")
 	}
@@ -81,7 +81,7 @@ func (r Record) Unlocked() Record {
 
 // Decode reads a JSON payload.
 func (r Record) Decode(into any) error {
-	if err := envelope.Decode(r.Payload, into); err != nil {
+	if err := envelope.Unmarshal(r.Payload, into); err != nil {
 		return Damaged(r.Key, err)
 	}
 	return nil
@@ -99,8 +99,8 @@ func (r Record) Save() persistence.Op {
 // Overwrite returns the operation that writes the record whatever is there.
 func (r Record) Overwrite() persistence.Op {
 	r.Format = Format
-	value, _ := json.Marshal(r.Header) // strings and numbers cannot fail
-	return persistence.Op{Action: persistence.Put, Key: r.Key, Value: append(append(value, '\n'), r.Payload...)}
+	header, _ := envelope.Marshal(&r.Header) // strings and numbers cannot fail
+	return persistence.Op{Action: persistence.Put, Key: r.Key, Value: slices.Concat(header, []byte("\n"), r.Payload)}
 }
 
 // Delete returns the operation that removes the row if it is unchanged.

@@ -72,7 +72,7 @@ func (r *round) addMarks(ctx context.Context, w *write) error {
 		if t.outbox = ""; t.proposed == nil {
 			continue
 		}
-		payload, err := envelope.Encode(t.proposed)
+		payload, err := envelope.Marshal(t.proposed)
 		if err != nil {
 			return storage.Refuse(err)
 		}
@@ -104,7 +104,7 @@ func (r *round) fill(ctx context.Context, w *write, record *ledger.Record, paylo
 func (r *round) addState(ctx context.Context, w *write) error {
 	var changed ledger.Record
 	if r.state != r.loaded {
-		payload, err := envelope.Encode(r.state)
+		payload, err := envelope.Marshal(r.state)
 		if err != nil {
 			return storage.Refuse(err)
 		}

@@ -2,51 +2,66 @@ package sqlitedb
 
 import (
 	"context"
-	"database/sql"
+	"database/sql/driver"
 	"errors"
+	"fmt"
+	"io"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // Conn is a connection that prepares each statement once. Statements take no
-// context: all are short, and interrupting one would end its whole group.
+// context: all are short, and interrupting one would end its whole group. It
+// calls the driver itself, since database/sql would add a sixth to the writer's
+// work. Arguments and columns are int, int64, string or []byte.
 type Conn struct {
-	pool       *sql.DB
-	conn       *sql.Conn
-	statements map[string]*sql.Stmt
+	conn       driver.Conn
+	statements map[string]statement
+	args       []driver.NamedValue
+}
+
+type statement interface {
+	io.Closer
+	driver.StmtExecContext
+	driver.StmtQueryContext
 }
 
 func connect(path string, pragmas ...string) (*Conn, error) {
-	pool, err := sql.Open("sqlite", dataSource(path, pragmas...))
+	conn, err := new(sqlite.Driver).Open(dataSource(path, pragmas...))
 	if err != nil {
 		return nil, err
 	}
-	conn, err := pool.Conn(context.Background())
-	if err != nil {
-		return nil, errors.Join(err, pool.Close())
-	}
-	return &Conn{pool: pool, conn: conn, statements: map[string]*sql.Stmt{}}, nil
+	return &Conn{conn: conn, statements: map[string]statement{}}, nil
 }
 
-func (c *Conn) prepare(query string) (*sql.Stmt, error) {
-	if statement := c.statements[query]; statement != nil {
-		return statement, nil
+// prepare also fills c.args, which the caller clears so that no body is kept.
+func (c *Conn) prepare(query string, args []any) (statement, error) {
+	if c.statements[query] == nil {
+		prepared, err := c.conn.Prepare(query)
+		if err != nil {
+			return nil, err
+		}
+		c.statements[query] = prepared.(statement)
 	}
-	statement, err := c.conn.PrepareContext(context.Background(), query)
-	if err == nil {
-		c.statements[query] = statement
+	c.args = c.args[:0]
+	for i, arg := range args {
+		if number, isInt := arg.(int); isInt {
+			arg = int64(number)
+		}
+		c.args = append(c.args, driver.NamedValue{Ordinal: i + 1, Value: arg})
 	}
-	return statement, err
+	return c.statements[query], nil
 }
 
 // Exec runs a statement and returns how many rows it changed.
 func (c *Conn) Exec(query string, args ...any) (int64, error) {
-	statement, err := c.prepare(query)
+	statement, err := c.prepare(query, args)
 	if err != nil {
 		return 0, err
 	}
-	result, err := statement.Exec(args...)
+	defer clear(c.args)
+	result, err := statement.ExecContext(context.Background(), c.args)
 	if err != nil {
 		return 0, err
 	}
@@ -54,23 +69,48 @@ func (c *Conn) Exec(query string, args ...any) (int64, error) {
 }
 
 // Each runs a query. It scans each row into columns and then calls row.
-func (c *Conn) Each(query string, args, columns []any, row func()) error {
-	statement, err := c.prepare(query)
+func (c *Conn) Each(query string, args, columns []any, row func()) (err error) {
+	statement, err := c.prepare(query, args)
 	if err != nil {
 		return err
 	}
-	rows, err := statement.Query(args...)
-	if err != nil {
+	rows, err := statement.QueryContext(context.Background(), c.args)
+	if clear(c.args); err != nil {
 		return err
 	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := rows.Scan(columns...); err != nil {
+	defer func() { err = errors.Join(err, rows.Close()) }()
+	for values := make([]driver.Value, len(columns)); ; row() {
+		if err := rows.Next(values); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
 			return err
 		}
-		row()
+		for i, value := range values {
+			if !scan(value, columns[i]) {
+				return fmt.Errorf("the column %s holds a %T; only Sagabus may write to this file", rows.Columns()[i], value)
+			}
+		}
 	}
-	return rows.Err()
+}
+
+func scan(value driver.Value, column any) (fits bool) {
+	switch column := column.(type) {
+	case *int64:
+		*column, fits = value.(int64)
+	case *int:
+		var number int64
+		number, fits = value.(int64)
+		*column = int(number)
+	case *string:
+		*column, fits = value.(string)
+	case *[]byte:
+		// A row that was mended by hand is likely to hold text.
+		if text, isText := value.(string); isText {
+			value = []byte(text)
+		}
+		*column, fits = value.([]byte)
+	}
+	return fits
 }
 
 // One runs a query for at most one row, and tells whether there was one.
@@ -82,7 +122,7 @@ func (c *Conn) One(query string, args []any, columns ...any) (found bool, err er
 // script runs statements without keeping them. Pragmas need that, because
 // they act when they are prepared.
 func (c *Conn) script(statements string) error {
-	_, err := c.conn.ExecContext(context.Background(), statements)
+	_, err := c.conn.(driver.ExecerContext).ExecContext(context.Background(), statements, nil)
 	return err
 }
 
@@ -91,7 +131,7 @@ func (c *Conn) close() error {
 	for _, statement := range c.statements {
 		err = errors.Join(err, statement.Close())
 	}
-	return errors.Join(err, c.conn.Close(), c.pool.Close())
+	return errors.Join(err, c.conn.Close())
 }
 
 // Bytes returns b as an argument that is never NULL.
