@@ -1,14 +1,10 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"slices"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/storage"
 	"github.com/sagabus/sagabus/persistence"
 )
 
@@ -52,96 +48,4 @@ func (s Shard) HasDue(ctx context.Context, cutoff time.Time) (bool, error) {
 	from, to := dueRange(cutoff)
 	due, err := s.List(ctx, from, to, 1)
 	return len(due) > 0, err
-}
-
-// Resend dispatches the sends of a handled mark.
-type Resend func(ctx context.Context, s Shard, markKey string) error
-
-// Purge deletes what expired before the cutoff. It is safe to interrupt, and to
-// run in several processes at once. An expiry that meets a refusal stays, is
-// reported, and does not hold up the rest.
-func (s Shard) Purge(ctx context.Context, cutoff time.Time, resend Resend) error {
-	from, to := dueRange(cutoff)
-	var refusal error
-	err := s.Pages(ctx, from, to, func(page []Record) error {
-		var batch []persistence.Op
-		for _, record := range page {
-			ops, err := s.prepare(ctx, record, resend)
-			if storage.IsRefusal(err) {
-				refusal = err
-			} else if err != nil {
-				return err
-			}
-			if len(batch)+len(ops) > persistence.MaxOps || overlap(batch, ops) {
-				if err := s.deleteRows(ctx, batch); err != nil {
-					return err
-				}
-				batch = nil
-			}
-			batch = append(batch, ops...)
-		}
-		return s.deleteRows(ctx, batch)
-	})
-	return cmp.Or(err, refusal)
-}
-
-func overlap(a, b []persistence.Op) bool {
-	return slices.ContainsFunc(b, func(op persistence.Op) bool {
-		return slices.ContainsFunc(a, func(other persistence.Op) bool { return other.Key == op.Key })
-	})
-}
-
-// prepare does what lies outside the shard and returns the deletions within it.
-// The expiry goes last, so an interrupted purge is taken up again.
-func (s Shard) prepare(ctx context.Context, record Record, resend Resend) ([]persistence.Op, error) {
-	var e Expiry
-	if err := record.Decode(&e); err != nil {
-		return nil, err
-	}
-	if e.Outbox != "" && resend != nil {
-		if err := resend(ctx, s, e.Outbox); err != nil {
-			return nil, err
-		}
-	}
-	for _, blob := range e.Blobs {
-		if err := s.DeleteBlob(ctx, blob); err != nil {
-			return nil, err
-		}
-	}
-	for _, ref := range e.Elsewhere {
-		if err := For(s.Backend, s.Owner, ref.Subject).Remove(ctx, ref.Key); err != nil {
-			return nil, err
-		}
-	}
-	ops := []persistence.Op{record.Delete()}
-	for _, key := range e.Rows {
-		ops = append(ops, Record{Key: key}.Delete())
-	}
-	for key, guard := range e.Guarded {
-		row, err := s.Load(ctx, key)
-		if err != nil {
-			return nil, err
-		}
-		if row.Guard == guard {
-			ops = append(ops, row.Delete())
-		}
-	}
-	return ops, nil
-}
-
-// deleteRows passes over rows that are gone. Any other conflict means another
-// purge or a row in use, and is left for the next round.
-func (s Shard) deleteRows(ctx context.Context, ops []persistence.Op) error {
-	for len(ops) > 0 {
-		_, err := s.Write(ctx, ops...)
-		conflict, isConflict := errors.AsType[*persistence.ConflictError](err)
-		if !isConflict {
-			return err
-		}
-		if ops[conflict.Index].Version != "" {
-			return ErrBusy
-		}
-		ops = slices.Delete(ops, conflict.Index, conflict.Index+1)
-	}
-	return nil
 }

@@ -17,11 +17,13 @@ import (
 	"github.com/sagabus/sagabus/persistence"
 )
 
-// shardCount is part of the stored format. Sixteen partitions take more than
-// an Azure storage account does.
+// maxShards is part of the stored format. Sixteen partitions take more than an
+// Azure storage account does.
+const maxShards = 16
+
 func shardCount(b *storage.Backend) uint32 {
 	if b.Store.IsDistributed() {
-		return 16
+		return maxShards
 	}
 	return 1
 }

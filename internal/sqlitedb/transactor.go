@@ -81,9 +81,15 @@ func (t *transactor) run(d Durability, apply func(*Conn) error) error {
 }
 
 func (t *transactor) begin(d Durability) error {
-	linesUp := t.needsRoom || !time.Now().Before(t.turnEnds)
+	logIsFull := t.logIsFull()
+	linesUp := logIsFull || !time.Now().Before(t.turnEnds)
 	if linesUp {
 		if err := t.lineUp(); err != nil {
+			return err
+		}
+	}
+	if logIsFull {
+		if err := t.restartLog(); err != nil {
 			return err
 		}
 	}
@@ -113,7 +119,7 @@ func (t *transactor) lineUp() error {
 	if !isNext && time.Since(t.inLineSince) < turnPatience {
 		return errLocked
 	}
-	return t.limitLog()
+	return nil
 }
 
 func (t *transactor) leaveLine() {
@@ -136,19 +142,19 @@ func (t *transactor) setDurability(d Durability) error {
 	return nil
 }
 
-// limitLog moves a full log into the database. SQLite's own checkpoints hold
-// back no writer, so under several busy processes the log would never restart.
-func (t *transactor) limitLog() error {
+func (t *transactor) logIsFull() bool {
 	info, err := os.Stat(t.logPath)
-	isFull := t.needsRoom || err == nil && info.Size() > maxLogBytes
-	if !isFull || time.Now().Before(t.nextCheckpoint) {
-		return nil
-	}
+	return (t.needsRoom || err == nil && info.Size() > maxLogBytes) && !time.Now().Before(t.nextCheckpoint)
+}
+
+// restartLog moves the log into the database. SQLite's own checkpoints hold
+// back no writer, so under several busy processes the log would never restart.
+func (t *transactor) restartLog() error {
 	if err := t.conn.script("PRAGMA busy_timeout = 250"); err != nil {
 		return err
 	}
 	var blocked, frames, moved int
-	_, err = t.conn.One("PRAGMA wal_checkpoint(RESTART)", nil, &blocked, &frames, &moved)
+	_, err := t.conn.One("PRAGMA wal_checkpoint(RESTART)", nil, &blocked, &frames, &moved)
 	// No frame count means that another process is at it right now.
 	if err != nil || blocked != 0 && frames >= 0 {
 		t.nextCheckpoint = time.Now().Add(checkpointPause)

@@ -78,10 +78,11 @@ func growingSagas(b *testing.B, be *backend.Backend, c counter) growing {
 	live, random := 0, rand.New(rand.NewPCG(1, 2))
 	return func(size int) workload.Result {
 		for wanted := max(size/max(c.timeouts, 1), 1); live < wanted; {
-			// Real steps, with the settings that store the same rows fastest.
+			// Locked steps, like those measured: optimistic ones pack the file's pages
+			// so full that each first lock splits one.
 			n := min(wanted-live, 50_000)
 			workload.Fill(b, be, counters, n, func(i int) workload.Message { return workload.Message{Number: live + i} })
-			workload.Work(b, c.container(be, max(512/(1+c.timeouts), workload.Workers), saga.Optimistic()), n)
+			workload.Work(b, c.container(be, max(512/(1+c.timeouts), workload.Workers)), n)
 			live += n
 		}
 		n := scaled(20_000)

@@ -119,10 +119,13 @@ func Warnings(tb testing.TB) *slog.Logger {
 	return slog.New(slog.NewTextHandler(tb.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
-// Open opens a back end with names of its own until the test ends.
+// Open opens a back end that is empty, until the test ends.
 func Open(tb testing.TB, url string, opts ...backend.Option) *backend.Backend {
 	tb.Helper()
-	b, err := backend.Open(tb.Context(), url, append(opts, backend.WithPrefix(Name()), backend.WithLogger(Warnings(tb)))...)
+	if !strings.HasPrefix(url, "sqlite:") {
+		opts = append(opts, backend.WithPrefix(Name())) // a server is shared
+	}
+	b, err := backend.Open(tb.Context(), url, append(opts, backend.WithLogger(Warnings(tb)))...)
 	Must(tb, err)
 	tb.Cleanup(func() { Must(tb, b.Close()) })
 	return b
