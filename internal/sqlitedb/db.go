@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/sagabus/sagabus/internal/wake"
@@ -83,6 +84,7 @@ func (db *DB) WriteAhead(ctx context.Context, apply func(*Conn) error, committed
 	if r.unflushed == 0 {
 		return nil
 	}
+	runtime.Gosched() // or whoever it woke would wait behind this thread's flush
 	return db.explain(db.file.writer.flusher.flush(r.unflushed))
 }
 
