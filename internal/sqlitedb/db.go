@@ -85,7 +85,7 @@ func (db *DB) WriteAhead(ctx context.Context, apply func(*Conn) error, committed
 		return nil
 	}
 	runtime.Gosched() // or whoever it woke would wait behind this thread's flush
-	return db.explain(db.file.writer.flusher.flush(r.unflushed))
+	return db.explain(db.file.writer.flusher.await(r.unflushed))
 }
 
 func (db *DB) submit(r *request) error {

@@ -116,30 +116,43 @@ func (w *writer) commitNext() error {
 	if w.alone > 0 {
 		group = group[:1]
 	}
-	durable := needsFlush(group)
-	err := w.tx.run(Durability(durable), func(c *Conn) error {
-		for _, r := range group {
-			if err := r.apply(c); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	err := w.commit(group)
 	switch {
 	case errors.Is(err, errLocked):
 	case err != nil && len(group) > 1:
 		w.alone = len(group)
 	default:
 		w.alone = max(w.alone-1, 0)
-		if !durable {
-			number := w.flusher.note()
-			for _, r := range group {
-				r.unflushed = number
-			}
-		}
 		w.answer(len(group), err)
 	}
 	return err
+}
+
+func (w *writer) commit(group []*request) (err error) {
+	applyAll := func(c *Conn) error {
+		for _, r := range group {
+			if err := r.apply(c); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if needsFlush(group) {
+		w.flusher.share(func() bool {
+			w.tx.conn.takePagesWritten()
+			err = w.tx.run(Durable, applyAll)
+			return err == nil && w.tx.conn.takePagesWritten() > 0 // with none, SQLite does not flush
+		})
+		return err
+	}
+	if err := w.tx.run(Volatile, applyAll); err != nil {
+		return err
+	}
+	number := w.flusher.note()
+	for _, r := range group {
+		r.unflushed = number
+	}
+	return nil
 }
 
 // needsFlush leaves the flush to a lone caller only. Under load the wait for it
