@@ -3,6 +3,7 @@ package sqlitedb
 import (
 	"errors"
 	"io"
+	"os"
 	"testing"
 	"testing/synctest"
 )
@@ -109,5 +110,25 @@ func TestSeveralWritesAheadFlushInTheirTransaction(t *testing.T) {
 	)...))
 	if level != full {
 		t.Errorf("synchronous is %d, want %d", level, full)
+	}
+}
+
+// A copy is not in WAL mode, and gets its log only with the first read after that.
+func TestTheLogOfARestoredCopyOutlivesOtherUsers(t *testing.T) {
+	original, path := newPath(t), newPath(t)
+	open(t, original)
+	c := outsider(t, original, "")
+	_, err := c.Exec("VACUUM INTO ?", path)
+	must(t, errors.Join(err, c.close()))
+
+	db := open(t, path)
+	must(t, outsider(t, path, "SELECT * FROM records").close()) // the last user would delete the log
+	must(t, db.WriteAhead(t.Context(), insert("a", 1), func() {}))
+	flushed, err := db.file.writer.flusher.log.(*os.File).Stat()
+	must(t, err)
+	written, err := os.Stat(path + "-wal")
+	must(t, err)
+	if !os.SameFile(flushed, written) {
+		t.Error("the flushes go to a log that is no longer in use")
 	}
 }
