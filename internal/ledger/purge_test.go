@@ -1,0 +1,77 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sagabus/sagabus/claimcheck"
+	"github.com/sagabus/sagabus/internal/memory"
+	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/persistence"
+)
+
+// loneStore is not distributed, and notes whether writes overlapped.
+type loneStore struct {
+	persistence.Store
+	writing    atomic.Int64
+	overlapped atomic.Bool
+}
+
+func (*loneStore) IsDistributed() bool { return false }
+
+func (s *loneStore) Write(ctx context.Context, p persistence.Partition, ops []persistence.Op) ([]persistence.Version, error) {
+	if s.writing.Add(1) > 1 {
+		s.overlapped.Store(true)
+	}
+	defer s.writing.Add(-1)
+	time.Sleep(time.Millisecond)
+	return s.Store.Write(ctx, p, ops)
+}
+
+func TestALoneShardIsPurgedSideBySideAfterItsResends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		must := func(err error) {
+			t.Helper()
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		ctx, b, store := t.Context(), storage.New(), &loneStore{Store: memory.NewStore()}
+		b.Store, b.Blobs = store, memory.NewBlobs()
+		shards := All(b, "orders")
+		if len(shards) != 1 {
+			t.Fatalf("got %d shards", len(shards))
+		}
+		shard := shards[0]
+		expire := func(e Expiry, rows ...persistence.Op) {
+			_, err := shard.Write(ctx, append(rows, shard.Expire(time.Now(), e))...)
+			must(err)
+		}
+		must(b.Upload(ctx, "sends", []byte("{}")))
+		expire(Expiry{Outbox: "mark"})
+		expire(Expiry{Blobs: []string{"sends"}})
+		for i := range 250 {
+			key := strconv.Itoa(i)
+			expire(Expiry{Rows: []string{key}}, Record{Key: key}.Save())
+		}
+
+		resends := 0
+		must(shard.Purge(ctx, time.Now(), func(ctx context.Context, _ Shard, _ string) error {
+			resends++
+			synctest.Wait() // whatever else the purge has begun gets ahead
+			_, err := b.Download(ctx, "sends", 0)
+			return err
+		}))
+		left, err := shard.List(ctx, "-", "~", 10)
+		must(err)
+		_, blobErr := b.Download(ctx, "sends", 0)
+		if resends != 1 || len(left) > 0 || !errors.Is(blobErr, claimcheck.ErrNotFound) || !store.overlapped.Load() {
+			t.Errorf("resends: %d; rows left: %v; the blob: %v; writes overlapped: %t", resends, left, blobErr, store.overlapped.Load())
+		}
+	})
+}
