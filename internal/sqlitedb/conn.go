@@ -126,12 +126,6 @@ func (c *Conn) script(statements string) error {
 	return err
 }
 
-// takePagesWritten counts the pages written since it was last called.
-func (c *Conn) takePagesWritten() int {
-	pages, _, _ := c.conn.(sqlite.DBStatus).Status(sqlite.DBStatusCacheWrite, true) // fails only for an unknown counter
-	return pages
-}
-
 func (c *Conn) close() error {
 	var err error
 	for _, statement := range c.statements {

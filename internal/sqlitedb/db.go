@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync/atomic"
 
 	"github.com/sagabus/sagabus/internal/wake"
@@ -70,30 +69,10 @@ const (
 // expected outcomes, such as a conflict, without an error and without having
 // changed anything. A write that returns its context's error changed nothing.
 func (db *DB) Write(ctx context.Context, d Durability, apply func(*Conn) error) error {
-	return db.submit(&request{ctx: ctx, durability: d, apply: apply})
-}
-
-// WriteAhead is a durable Write that others may see while it is being flushed.
-// It calls committed at that point. An error after it leaves the change in place.
-func (db *DB) WriteAhead(ctx context.Context, apply func(*Conn) error, committed func()) error {
-	r := &request{ctx: ctx, durability: Volatile, flushesItself: true, apply: apply}
-	if err := db.submit(r); err != nil {
+	if err := db.check(ctx); err != nil {
 		return err
 	}
-	committed()
-	if r.unflushed == 0 {
-		return nil
-	}
-	runtime.Gosched() // or whoever it woke would wait behind this thread's flush
-	return db.explain(db.file.writer.flusher.await(r.unflushed))
-}
-
-func (db *DB) submit(r *request) error {
-	if err := db.check(r.ctx); err != nil {
-		return err
-	}
-	r.done = make(chan error, 1)
-	return db.explain(db.file.writer.submit(r))
+	return db.explain(db.file.writer.submit(&request{ctx, d, apply, make(chan error, 1)}))
 }
 
 func (db *DB) check(ctx context.Context) error {

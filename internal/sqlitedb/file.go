@@ -101,11 +101,7 @@ func (f *file) open() (err error) {
 		opened = append(opened, c)
 		readers.put(c)
 	}
-	flusher, err := openFlusher(f.path + "-wal")
-	if err != nil {
-		return err
-	}
-	f.readers, f.writer = readers, startWriter(f.path, writing, flusher)
+	f.readers, f.writer = readers, startWriter(f.path, writing)
 	return nil
 }
 

@@ -79,15 +79,11 @@ func inspect(c *Conn) (isEmpty bool, err error) {
 // setUp makes the database ready. After an error the connection must be
 // closed, which also ends its transaction.
 func setUp(c *Conn) error {
-	if _, err := inspect(c); err != nil {
-		return err
-	}
-	if err := c.script("PRAGMA journal_mode = WAL"); err != nil {
-		return err
-	}
-	// This read also opens the log, which then stays for as long as the connection.
 	isEmpty, err := inspect(c)
-	if err != nil || !isEmpty {
+	if err != nil {
+		return err
+	}
+	if err := c.script("PRAGMA journal_mode = WAL"); err != nil || !isEmpty {
 		return err
 	}
 	if err := c.script("BEGIN IMMEDIATE"); err != nil {

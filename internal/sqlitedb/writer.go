@@ -17,10 +17,6 @@ type request struct {
 	durability Durability
 	apply      func(*Conn) error
 	done       chan error
-	// A caller that flushes by itself gets the number of its commit, if that had
-	// no flush.
-	flushesItself bool
-	unflushed     int64
 }
 
 // writer commits all waiting requests in one transaction, so that they share
@@ -32,7 +28,6 @@ type writer struct {
 
 	arrived chan struct{}
 	stopped chan struct{}
-	flusher *flusher
 
 	// Only the writer's goroutine uses the rest.
 	tx      *transactor
@@ -40,8 +35,8 @@ type writer struct {
 	alone   int // how many of the first waiting requests get a transaction each
 }
 
-func startWriter(path string, c *Conn, f *flusher) *writer {
-	w := &writer{arrived: make(chan struct{}, 1), stopped: make(chan struct{}), flusher: f, tx: newTransactor(path, c)}
+func startWriter(path string, c *Conn) *writer {
+	w := &writer{arrived: make(chan struct{}, 1), stopped: make(chan struct{}), tx: newTransactor(path, c)}
 	go w.run()
 	return w
 }
@@ -73,7 +68,7 @@ func (w *writer) stop() error {
 	w.mu.Unlock()
 	w.signal()
 	<-w.stopped
-	return errors.Join(w.flusher.log.Close(), w.tx.close())
+	return w.tx.close()
 }
 
 func (w *writer) run() {
@@ -116,7 +111,15 @@ func (w *writer) commitNext() error {
 	if w.alone > 0 {
 		group = group[:1]
 	}
-	err := w.commit(group)
+	durable := slices.ContainsFunc(group, func(r *request) bool { return r.durability == Durable })
+	err := w.tx.run(Durability(durable), func(c *Conn) error {
+		for _, r := range group {
+			if err := r.apply(c); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 	switch {
 	case errors.Is(err, errLocked):
 	case err != nil && len(group) > 1:
@@ -126,48 +129,6 @@ func (w *writer) commitNext() error {
 		w.answer(len(group), err)
 	}
 	return err
-}
-
-func (w *writer) commit(group []*request) (err error) {
-	applyAll := func(c *Conn) error {
-		for _, r := range group {
-			if err := r.apply(c); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	if needsFlush(group) {
-		w.flusher.share(func() bool {
-			w.tx.conn.takePagesWritten()
-			err = w.tx.run(Durable, applyAll)
-			return err == nil && w.tx.conn.takePagesWritten() > 0 // with none, SQLite does not flush
-		})
-		return err
-	}
-	if err := w.tx.run(Volatile, applyAll); err != nil {
-		return err
-	}
-	number := w.flusher.note()
-	for _, r := range group {
-		r.unflushed = number
-	}
-	return nil
-}
-
-// needsFlush leaves the flush to a lone caller only. Under load the wait for it
-// gathers the next group, and fewer, larger commits are faster.
-func needsFlush(group []*request) bool {
-	flushers := 0
-	for _, r := range group {
-		if r.flushesItself {
-			flushers++
-		}
-		if r.durability == Durable || flushers > 1 {
-			return true
-		}
-	}
-	return false
 }
 
 func (w *writer) answer(n int, err error) {

@@ -47,7 +47,7 @@ func (q *queues) Send(ctx context.Context, msgs []transport.Message) error {
 		return nil
 	}
 	outcomes := make(transport.BatchError, len(msgs))
-	insert := func(c *sqlitedb.Conn) error {
+	err := q.db.Write(ctx, sqlitedb.Durable, func(c *sqlitedb.Conn) error {
 		now := time.Now()
 		for i, m := range msgs {
 			if outcomes[i] = checkSize(m.Body); outcomes[i] != nil {
@@ -62,18 +62,14 @@ func (q *queues) Send(ctx context.Context, msgs []transport.Message) error {
 			}
 		}
 		return nil
-	}
-	// Receivers need not wait for the flush. A power cut before it is a send that
-	// never returned, and such a send may always have been delivered.
-	err := q.db.WriteAhead(ctx, insert, func() {
-		for i, m := range msgs {
-			if outcomes[i] == nil {
-				q.db.Bells().Ring(m.Queue, m.Delay)
-			}
-		}
 	})
 	if err != nil {
 		return err
+	}
+	for i, m := range msgs {
+		if outcomes[i] == nil {
+			q.db.Bells().Ring(m.Queue, m.Delay)
+		}
 	}
 	return outcomes.OrNil()
 }
