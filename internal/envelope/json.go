@@ -3,6 +3,7 @@ package envelope
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,7 +22,10 @@ func Encode(value any) ([]byte, error) {
 	return out.Bytes()[:out.Len()-1], nil
 }
 
-var onePass = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false), jsontext.EscapeForHTML(false))
+var onePass = jsonv2.JoinOptions(
+	jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false),
+	jsontext.EscapeForHTML(false), jsontext.EscapeForJS(false), // either would change the bytes of bodies
+)
 
 // Marshal is a faster Encode for our own types. Users' may hold a json.Number,
 // which it does not know before Go 1.27.
@@ -29,7 +33,13 @@ func Marshal(value any) ([]byte, error) { return jsonv2.Marshal(value, onePass) 
 
 // Unmarshal reads our own types as json.Unmarshal does, in a quarter of the time,
 // but stops at the first error.
-func Unmarshal(text []byte, into any) error { return jsonv2.Unmarshal(text, into, onePass) }
+func Unmarshal(text []byte, into any) error {
+	err := jsonv2.Unmarshal(text, into, onePass)
+	if syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err); isSyntax {
+		syntax.JSONPointer = "" // it would quote names from inside a body; the offset stays
+	}
+	return err
+}
 
 // FormatOf reads the member that holds a format version out of an object that
 // Unmarshal may have stopped in, since a newer format can change the other members.

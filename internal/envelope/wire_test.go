@@ -88,6 +88,20 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	}
 }
 
+func TestARefusalQuotesNothingOfTheBody(t *testing.T) {
+	if _, err := Parse([]byte(minimal + `,"data":{"secret":[1,}}`)); err == nil || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestABodyInARecordKeepsItsCharacters(t *testing.T) {
+	const body = "\"<&>\u2028\u2029\xff\\u0041\""
+	stored, err := Marshal([]*Envelope{{Data: []byte(body)}})
+	if err != nil || !bytes.Contains(stored, []byte(body)) {
+		t.Errorf("got %q, %v", stored, err)
+	}
+}
+
 func TestAByteOrderMarkAndLineEndsAreIgnored(t *testing.T) {
 	if e, err := Parse([]byte("\ufeff\r\n" + minimal + "}\r\n")); err != nil || e.ID != "1" {
 		t.Errorf("got %+v, %v", e, err)

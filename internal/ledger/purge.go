@@ -17,11 +17,11 @@ import (
 type Resend func(ctx context.Context, s Shard, markKey string) error
 
 // Purge deletes what expired before the cutoff. It is safe to interrupt, and to
-// run in several processes at once. An expiry that meets a refusal stays, is
-// reported, and does not hold up the rest.
+// run in several processes at once. An expiry that meets a refusal or a row in
+// use stays, is reported, and does not hold up the rest.
 func (s Shard) Purge(ctx context.Context, cutoff time.Time, resend Resend) error {
 	from, to := dueRange(cutoff)
-	var refusal error
+	var refusal, busy error
 	err := s.Pages(ctx, from, to, func(page []Record) error {
 		// Resends come first, since a later expiry of the page may take their blob.
 		expiries, refusals := make([]Expiry, len(page)), make([]error, len(page))
@@ -49,9 +49,17 @@ func (s Shard) Purge(ctx context.Context, cutoff time.Time, resend Resend) error
 		}
 		refusal = cmp.Or(refusal, cmp.Or(refusals...))
 		writes := pack(deletions)
-		return s.sideBySide(ctx, len(writes), func(i int) error { return s.deleteRows(ctx, writes[i]) })
+		outcomes := make([]error, len(writes))
+		err = s.sideBySide(ctx, len(writes), func(i int) error {
+			if outcomes[i] = s.deleteRows(ctx, writes[i]); errors.Is(outcomes[i], ErrBusy) {
+				return nil
+			}
+			return outcomes[i]
+		})
+		busy = cmp.Or(busy, cmp.Or(outcomes...))
+		return err
 	})
-	return cmp.Or(err, refusal)
+	return cmp.Or(err, refusal, busy)
 }
 
 // sideBySide gives a lone shard the concurrency that many have between them, or a

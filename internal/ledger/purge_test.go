@@ -20,6 +20,8 @@ type loneStore struct {
 	persistence.Store
 	writing    atomic.Int64
 	overlapped atomic.Bool
+	// conflicts is how many of the next writes find their first row changed.
+	conflicts atomic.Int64
 }
 
 func (*loneStore) IsDistributed() bool { return false }
@@ -30,6 +32,9 @@ func (s *loneStore) Write(ctx context.Context, p persistence.Partition, ops []pe
 	}
 	defer s.writing.Add(-1)
 	time.Sleep(time.Millisecond)
+	if s.conflicts.Add(-1) >= 0 {
+		return nil, &persistence.ConflictError{}
+	}
 	return s.Store.Write(ctx, p, ops)
 }
 
@@ -72,6 +77,25 @@ func TestALoneShardIsPurgedSideBySideAfterItsResends(t *testing.T) {
 		_, blobErr := b.Download(ctx, "sends", 0)
 		if resends != 1 || len(left) > 0 || !errors.Is(blobErr, claimcheck.ErrNotFound) || !store.overlapped.Load() {
 			t.Errorf("resends: %d; rows left: %v; the blob: %v; writes overlapped: %t", resends, left, blobErr, store.overlapped.Load())
+		}
+	})
+}
+
+func TestARowInUseHoldsUpOnlyItsOwnWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, store := storage.New(), &loneStore{Store: memory.NewStore()}
+		b.Store = store
+		shard := For(b, "orders", "")
+		for range 250 {
+			if _, err := shard.Write(t.Context(), shard.Expire(time.Now(), Expiry{})); err != nil {
+				t.Fatal(err)
+			}
+		}
+		store.conflicts.Store(1)
+		outcome := shard.Purge(t.Context(), time.Now(), nil)
+		left, err := shard.List(t.Context(), "-", "~", 250)
+		if err != nil || !errors.Is(outcome, ErrBusy) || len(left) != persistence.MaxOps {
+			t.Errorf("the purge returned %v and left %d rows (%v)", outcome, len(left), err)
 		}
 	})
 }
