@@ -220,3 +220,24 @@ func BenchmarkConsume(b *testing.B) {
 		left -= len(got)
 	}
 }
+
+// A flush after the commit would be faster, but a power cut could then take back
+// a message that a receiver has begun to act on.
+func TestASendIsFlushedByItsOwnCommit(t *testing.T) {
+	const full = 2
+	q := open(t, newURL(t))
+	must(t, q.db.Write(t.Context(), sqlitedb.Volatile, func(c *sqlitedb.Conn) error {
+		_, err := c.Exec(`CREATE TEMP TABLE levels (level);
+			CREATE TEMP TRIGGER note AFTER INSERT ON messages BEGIN INSERT INTO levels SELECT * FROM pragma_synchronous; END`)
+		return err
+	}))
+	must(t, q.Send(t.Context(), []transport.Message{{Queue: "work"}}))
+	var level int
+	must(t, q.db.Write(t.Context(), sqlitedb.Volatile, func(c *sqlitedb.Conn) error {
+		_, err := c.One(`SELECT level FROM levels`, nil, &level)
+		return err
+	}))
+	if level != full {
+		t.Errorf("synchronous is %d, want %d", level, full)
+	}
+}
