@@ -49,8 +49,21 @@ type Packed struct {
 
 // Pack encodes a new message, with its body in a blob if it is large.
 func Pack(ctx context.Context, b *storage.Backend, e *envelope.Envelope) (Packed, error) {
-	return pack(ctx, b, e, maxInline, min(b.Transport.Limits().MaxBytes, maxPacked)-room)
+	return pack(ctx, b, e, maxInline, maxNew(b))
 }
+
+// PackSmall is Pack for a message that needs no blob, and returns nil for any other.
+func PackSmall(b *storage.Backend, e *envelope.Envelope) []byte {
+	if len(e.Data) > maxInline {
+		return nil
+	}
+	if wire, err := e.MarshalJSON(); err == nil && len(wire) <= maxNew(b) {
+		return wire
+	}
+	return nil
+}
+
+func maxNew(b *storage.Backend) int { return min(b.Transport.Limits().MaxBytes, maxPacked) - room }
 
 // Repack encodes a received message, and moves its body only if it must.
 func Repack(ctx context.Context, b *storage.Backend, e *envelope.Envelope) (Packed, error) {

@@ -148,10 +148,12 @@ func (d *batch) add(ctx context.Context, i int, service string, e *envelope.Enve
 		return fmt.Errorf("sending %s to %s: %w", e.Type, service, err)
 	}
 	d.origins = append(d.origins, origin{send: i, upload: packed.Upload})
-	d.messages = append(d.messages, transport.Message{
-		Queue: d.Queue(service), Body: packed.Wire, Delay: d.Hop(time.Until(e.DueAt)), MustExist: names.IsTemporary(service),
-	})
+	d.messages = append(d.messages, messageTo(d.Backend, service, e, packed.Wire))
 	return nil
+}
+
+func messageTo(b *storage.Backend, service string, e *envelope.Envelope, wire []byte) transport.Message {
+	return transport.Message{Queue: b.Queue(service), Body: wire, Delay: b.Hop(time.Until(e.DueAt)), MustExist: names.IsTemporary(service)}
 }
 
 func (d *batch) addForeign(ctx context.Context, i int) error {

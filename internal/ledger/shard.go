@@ -15,6 +15,7 @@ import (
 
 	"github.com/sagabus/sagabus/internal/storage"
 	"github.com/sagabus/sagabus/persistence"
+	"github.com/sagabus/sagabus/transport"
 )
 
 // maxShards is part of the stored format. Sixteen partitions take more than an
@@ -186,6 +187,18 @@ func (s Shard) Write(ctx context.Context, ops ...persistence.Op) ([]persistence.
 		return err
 	})
 	return versions, err
+}
+
+// WriteAndSend is Write with messages that are sent if and only if it lands. It
+// takes messages only on a back end that is joint.
+func (s Shard) WriteAndSend(ctx context.Context, ops []persistence.Op, msgs []transport.Message) error {
+	if len(msgs) == 0 {
+		_, err := s.Write(ctx, ops...)
+		return err
+	}
+	return s.Retry(ctx, func() error {
+		return s.Transport.(storage.Joiner).SendWith(ctx, msgs, s.Store, s.partition, ops)
+	})
 }
 
 // Claim inserts a record, with more operations beside it, unless its row

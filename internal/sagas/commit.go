@@ -1,11 +1,13 @@
 package sagas
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/dispatch"
 	"github.com/sagabus/sagabus/internal/envelope"
 	"github.com/sagabus/sagabus/internal/ledger"
 	"github.com/sagabus/sagabus/internal/storage"
@@ -26,14 +28,24 @@ type write struct {
 	markKeys []string
 	expiry   ledger.Expiry
 	uploads  []string
+	joint    dispatch.Joint
 	// superseded is the blob of the state that this write replaces.
 	superseded string
 }
+
+var errDuplicate = errors.New("the step is discarded, since a message of its batch was handled before")
 
 // commit reports whether the round's outcomes hold. If not, and with no error,
 // some message was a duplicate and the rest must run again without it.
 func (r *round) commit(ctx context.Context) (committed bool, err error) {
 	w := &write{token: r.NewID()}
+	defer func() {
+		if committed {
+			w.joint.End(nil)
+		} else {
+			w.joint.End(cmp.Or(err, errDuplicate))
+		}
+	}()
 	if err = r.addMarks(ctx, w); err == nil && len(w.markKeys) > 0 {
 		err = r.addState(ctx, w)
 	}
@@ -71,6 +83,11 @@ func (r *round) addMarks(ctx context.Context, w *write) error {
 	for _, t := range r.tried {
 		if t.outbox = ""; t.proposed == nil {
 			continue
+		}
+		// Links must be in place before a send leaves, and a redelivery must learn
+		// from the mark that the receipt was handed on.
+		if m := t.proposed; len(m.Link)+len(m.Unlink) == 0 && !t.HandsOn(m.Sends) && w.joint.Add(t.ctx, r.Backend, m.Sends) {
+			m.sent, m.Sends = m.Sends, nil
 		}
 		payload, err := envelope.Marshal(t.proposed)
 		if err != nil {
@@ -157,7 +174,7 @@ func (r *round) replaceState(w *write, old, record ledger.Record) {
 // with this very write is its token in a mark, which never changes.
 func (r *round) store(ctx context.Context, w *write) (conflictKey string, err error) {
 	for {
-		_, err := r.Write(ctx, w.ops...)
+		err := r.WriteAndSend(ctx, w.ops, w.joint.Messages)
 		conflict, isConflict := errors.AsType[*persistence.ConflictError](err)
 		if !isConflict {
 			return "", err

@@ -23,6 +23,8 @@ type mark struct {
 
 	// blob holds the payload of a large mark until it has been carried out.
 	blob string
+	// sent are the sends that the commit itself enqueues, in place of Sends.
+	sent []collect.Send
 }
 
 // loadMark returns nil if the message has no mark.

@@ -159,6 +159,9 @@ func (t *task) finishUnlessHandled(err error) {
 func (t *task) carryOut() error {
 	if m := t.mark; m != nil {
 		t.mark, t.err = nil, m.carryOut(t.ctx, t.instance.Shard, t.Dispatch)
+		if m.sent != nil {
+			t.Report.Sends = m.sent
+		}
 		if m.Discarded {
 			t.err = t.discardedError()
 		}

@@ -39,6 +39,9 @@ func Open(ctx context.Context, url string) (*DB, error) {
 // Bells connects this process's senders and receivers on the file.
 func (db *DB) Bells() *wake.Hub { return &db.file.bells }
 
+// IsSameFile reports whether the other's writes share this one's transactions.
+func (db *DB) IsSameFile(other *DB) bool { return db.file == other.file }
+
 // Read lends a read-only connection. It takes no write lock, and each of its
 // statements sees all that was committed before.
 func (db *DB) Read(ctx context.Context, read func(*Conn) error) error {

@@ -191,12 +191,16 @@ func (j *Job) StepAside() {
 
 // Dispatch carries out the route's sends.
 func (j *Job) Dispatch(ctx context.Context, sends []collect.Send) error {
+	j.Report.Sends, j.handedOn = sends, j.HandsOn(sends)
+	return dispatch.All(ctx, j.Backend, sends)
+}
+
+// HandsOn reports whether a send takes over the receipt that the message asks for.
+func (j *Job) HandsOn(sends []collect.Send) bool {
 	in := j.In.Envelope
-	j.Report.Sends = sends
-	j.handedOn = slices.ContainsFunc(sends, func(s collect.Send) bool {
+	return slices.ContainsFunc(sends, func(s collect.Send) bool {
 		return s.Envelope != nil && s.Envelope.ID == in.ID && s.Envelope.Source == in.Source && s.Envelope.Receipt != ""
 	})
-	return dispatch.All(ctx, j.Backend, sends)
 }
 
 // Decode returns a handler's own copy of a message. A body that does not fit

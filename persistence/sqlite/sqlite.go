@@ -86,4 +86,6 @@ func (s *store) List(ctx context.Context, p persistence.Partition, from, to stri
 
 func (s *store) IsDistributed() bool { return false }
 
+func (s *store) IsIn(db *sqlitedb.DB) bool { return s.db.IsSameFile(db) }
+
 func (s *store) Close() error { return s.db.Close() }

@@ -12,6 +12,12 @@ import (
 const noConflict = -1
 
 func (s *store) Write(ctx context.Context, p persistence.Partition, ops []persistence.Op) ([]persistence.Version, error) {
+	return s.WriteThen(ctx, p, ops, func(*sqlitedb.Conn) error { return nil })
+}
+
+// WriteThen is Write with more statements in its transaction. They run only if
+// the operations have no conflict.
+func (s *store) WriteThen(ctx context.Context, p persistence.Partition, ops []persistence.Op, then func(*sqlitedb.Conn) error) ([]persistence.Version, error) {
 	// A counter would cost a write of its own, and go back after a restore.
 	stamp := rand.Int64()
 	versions := make([]persistence.Version, len(ops))
@@ -26,8 +32,10 @@ func (s *store) Write(ctx context.Context, p persistence.Partition, ops []persis
 	}
 	var conflict int
 	err := s.db.Write(ctx, durability, func(c *sqlitedb.Conn) (err error) {
-		conflict, err = applyAll(c, p, ops, stamp)
-		return err
+		if conflict, err = applyAll(c, p, ops, stamp); err != nil || conflict != noConflict {
+			return err
+		}
+		return then(c)
 	})
 	if err != nil {
 		return nil, err

@@ -172,6 +172,10 @@ var _ = sagaModes("a duplicate changes no saga, also after completion", func(r *
 	}
 	rig.Equal(r, "the status", sagaLogIs(r, "k", "start", "end").Status, saga.Completed)
 	rig.Equal(r, "the duplicates", c.Stats().Duplicates, 3)
+	if r.Storage().IsJoint() {
+		sagaSentAre(r, "start")
+		return
+	}
 	sent := sagaSent(r, 3)
 	rig.Equal(r, "the ids of repeated sends", []string{sent[1].ID, sent[2].ID}, []string{sent[0].ID, sent[0].ID})
 })

@@ -21,6 +21,7 @@ const (
 	committed       kind = "marks committed"
 	markFound       kind = "marks found by a repeat"
 	sent            kind = "send calls"
+	sentJointly     kind = "commits that carried their sends"
 	noticed         kind = "notices handled"
 	uploading       kind = "uploads"
 	referenced      kind = "blob references stored"

@@ -92,6 +92,22 @@ func (t tappedTransport) Send(ctx context.Context, msgs []transport.Message) err
 	return err
 }
 
+// Joins is false in a worker that is to die between a commit and its send.
+func (t tappedTransport) Joins(s persistence.Store) bool {
+	joiner, isJoiner := t.Transport.(storage.Joiner)
+	return isJoiner && !t.mustDie.Load() && joiner.Joins(s.(tappedStore).Store)
+}
+
+func (t tappedTransport) SendWith(ctx context.Context, msgs []transport.Message, s persistence.Store, p persistence.Partition, ops []persistence.Op) error {
+	began := time.Now()
+	err := t.Transport.(storage.Joiner).SendWith(ctx, msgs, s.(tappedStore).Store, p, t.sabotage(ops))
+	if t.noteFailure(err); err == nil {
+		t.note(sentJointly, "")
+		t.noteWrite(ops, began)
+	}
+	return err
+}
+
 type tappedBlobs struct {
 	claimcheck.Store
 	*tap
@@ -146,6 +162,11 @@ func (t tappedStore) Write(ctx context.Context, p persistence.Partition, ops []p
 	if t.noteFailure(err); err != nil {
 		return nil, err
 	}
+	t.noteWrite(ops, began)
+	return versions, nil
+}
+
+func (t *tap) noteWrite(ops []persistence.Op, began time.Time) {
 	for _, op := range ops {
 		t.noteReferences(op.Value)
 		if !isMark(op.Key) || op.Action != persistence.Insert {
@@ -157,7 +178,6 @@ func (t tappedStore) Write(ctx context.Context, p persistence.Partition, ops []p
 			t.die(diedAfterCommit)
 		}
 	}
-	return versions, nil
 }
 
 func (t *tap) sabotage(ops []persistence.Op) []persistence.Op {

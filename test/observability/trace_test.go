@@ -3,6 +3,7 @@ package observability
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
+	"github.com/sagabus/sagabus/internal/envelope"
 	"github.com/sagabus/sagabus/internal/history"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
@@ -207,4 +209,27 @@ func TestATraceThatIsNotSampledStaysSo(t *testing.T) {
 		checkOut(r, caller)
 		rig.Equal(r, "the steps and the spans", []int{int(orders.Stats().Handled), len(services.Ended())}, []int{3, 0})
 	})
+}
+
+func TestASendThatLeavesInACommitIsTracedAndRecorded(t *testing.T) {
+	r, spans := rig.On(t, "sqlite"), newTracing()
+	orders, _ := shop(r, append(spans.on, handlers.WithHistory()), nil)
+	r.Start(orders)
+	spans.within(r.Context(), "checkout", func(ctx context.Context) {
+		r.Must(r.Client().Send(ctx, place{Key: "42"}, "orders", bus.WithID("first")))
+	})
+	r.Drain("orders", orders)
+	rig.Equal(r, "the trace", spans.tree(), `
+checkout
+ send orders
+  process orders handled
+   send payments`)
+
+	sent, err := envelope.Parse(r.Take("payments", 1)[0])
+	r.Must(err)
+	i := slices.IndexFunc(spans.Ended(), func(s sdk.ReadOnlySpan) bool { return s.Name() == "send payments" })
+	r.Contains(sent.TraceParent, spans.Ended()[i].SpanContext().SpanID().String())
+	runs, err := history.Conversation(r.Context(), r.Storage(), "first", 0)
+	r.Must(err)
+	rig.Equal(r, "the recorded send", runs[0].Sends[0].ID, sent.ID)
 }
