@@ -52,7 +52,7 @@ func dbosOrders(connections int) run {
 }
 
 func dbosIdleOrder(t *testing.T, _ string, n int) workload.Result {
-	return withDBOS(t, 1, n, func(order func(int) error) workload.Result {
+	return withDBOS(t, 1, workload.WarmUp+n, func(order func(int) error) workload.Result {
 		return workload.Alone(n, func() { workload.Must(t, order(0)) })
 	})
 }

@@ -158,8 +158,15 @@ func IdleOrder(tb testing.TB, b *backend.Backend, n int) Result {
 	return result
 }
 
+// WarmUp is how many calls [Alone] does not time. A flush costs more while SQLite's
+// log still grows, which it does only in a new file.
+const WarmUp = 200
+
 // Alone times n calls, each after a rest, and returns the median one.
 func Alone(n int, do func()) Result {
+	for range WarmUp {
+		do()
+	}
 	times := make([]time.Duration, n)
 	for i := range times {
 		time.Sleep(20 * time.Millisecond)
