@@ -22,6 +22,7 @@ func (q *queues) Joins(s persistence.Store) bool {
 }
 
 func (q *queues) SendWith(ctx context.Context, msgs []transport.Message, s persistence.Store, p persistence.Partition, ops []persistence.Op) error {
+	var h handoff
 	_, err := s.(embeddedStore).WriteThen(ctx, p, ops, func(c *sqlitedb.Conn) error {
 		now := time.Now()
 		for _, m := range msgs {
@@ -31,9 +32,9 @@ func (q *queues) SendWith(ctx context.Context, msgs []transport.Message, s persi
 				return notFound(m.Queue)
 			}
 		}
-		return nil
+		return h.take(c, q.db, msgs)
 	})
-	if err == nil {
+	if h.end(err); err == nil {
 		for _, m := range msgs {
 			q.db.Bells().Ring(m.Queue, m.Delay)
 		}

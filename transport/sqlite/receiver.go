@@ -34,11 +34,9 @@ func (r *receiver) Receive(ctx context.Context, limit int, wait time.Duration) (
 			return nil, err
 		}
 		if due <= 0 {
-			got, err := r.take(ctx, limit)
-			r.expectsMore = len(got) > 0 && len(got) == limit
-			if err != nil || len(got) > 0 {
-				r.poll = shortestPoll
-				return got, err
+			r.expectsMore = false
+			if got, err := r.take(ctx, limit); err != nil || len(got) > 0 {
+				return r.found(got, limit), err
 			}
 			due = shortestPoll
 		}
@@ -46,9 +44,16 @@ func (r *receiver) Receive(ctx context.Context, limit int, wait time.Duration) (
 		if left <= 0 {
 			return nil, nil
 		}
-		r.expectsMore = r.bell.Wait(ctx, min(due, r.poll, left))
+		if got := r.standBy(ctx, limit, min(due, r.poll, left)); len(got) > 0 {
+			return r.found(got, limit), nil
+		}
 		r.poll = min(2*r.poll, longestPoll)
 	}
+}
+
+func (r *receiver) found(got []transport.Delivery, limit int) []transport.Delivery {
+	r.poll, r.expectsMore = shortestPoll, len(got) > 0 && len(got) == limit
+	return got
 }
 
 const selectNextDue = `SELECT visible_at FROM messages WHERE ` + inQueue + ` ORDER BY visible_at LIMIT 1`
@@ -68,30 +73,33 @@ func (r *receiver) untilDue(ctx context.Context) (time.Duration, error) {
 
 func (r *receiver) take(ctx context.Context, limit int) ([]transport.Delivery, error) {
 	var got []transport.Delivery
-	// Row ids are used again, so only a random receipt tells leases apart.
-	receipt := rand.Int64()
-	err := r.db.Write(ctx, sqlitedb.Volatile, func(c *sqlitedb.Conn) error {
-		ids, found, err := visible(c, r.queue, limit)
-		if err != nil {
-			return err
-		}
-		now := time.Now()
-		for i, id := range ids {
-			d := &found[i]
-			d.Count++
-			d.Until, d.Lease = now.Add(r.lease), &lease{from: r, id: id, receipt: receipt}
-			if _, err := c.Exec(`UPDATE OR FAIL messages SET visible_at = ?, receipt = ?, deliveries = ? WHERE id = ?`,
-				visibleAt(now, r.lease), receipt, d.Count, id); err != nil {
-				return err
-			}
-		}
-		got = found
-		return nil
+	err := r.db.Write(ctx, sqlitedb.Volatile, func(c *sqlitedb.Conn) (err error) {
+		got, err = r.takeIn(c, limit)
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return got, nil
+}
+
+func (r *receiver) takeIn(c *sqlitedb.Conn, limit int) ([]transport.Delivery, error) {
+	ids, found, err := visible(c, r.queue, limit)
+	if err != nil {
+		return nil, err
+	}
+	// Row ids are used again, so only a random receipt tells leases apart.
+	now, receipt := time.Now(), rand.Int64()
+	for i, id := range ids {
+		d := &found[i]
+		d.Count++
+		d.Until, d.Lease = now.Add(r.lease), &lease{from: r, id: id, receipt: receipt}
+		if _, err := c.Exec(`UPDATE OR FAIL messages SET visible_at = ?, receipt = ?, deliveries = ? WHERE id = ?`,
+			visibleAt(now, r.lease), receipt, d.Count, id); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
 }
 
 func (r *receiver) Close() error {

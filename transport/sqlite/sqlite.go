@@ -47,6 +47,7 @@ func (q *queues) Send(ctx context.Context, msgs []transport.Message) error {
 		return nil
 	}
 	outcomes := make(transport.BatchError, len(msgs))
+	var h handoff
 	err := q.db.Write(ctx, sqlitedb.Durable, func(c *sqlitedb.Conn) error {
 		now := time.Now()
 		for i, m := range msgs {
@@ -61,9 +62,9 @@ func (q *queues) Send(ctx context.Context, msgs []transport.Message) error {
 				outcomes[i] = notFound(m.Queue)
 			}
 		}
-		return nil
+		return h.take(c, q.db, msgs)
 	})
-	if err != nil {
+	if h.end(err); err != nil {
 		return err
 	}
 	for i, m := range msgs {

@@ -1,0 +1,74 @@
+package sqlite
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/wake"
+	"github.com/sagabus/sagabus/transport"
+)
+
+// A send to a queue whose receiver is waiting in this process also takes the
+// message for it, which spares the receiver a transaction of its own.
+
+// standbys holds at most one *standby for each place.
+var standbys sync.Map
+
+// place is a queue in a file, which its bells stand for.
+type place struct {
+	file  *wake.Hub
+	queue string
+}
+
+type standby struct {
+	receiver *receiver
+	limit    int
+	taken    []transport.Delivery
+	// done is closed when the send's write has ended.
+	done chan struct{}
+}
+
+// standBy waits for the bell, and returns what a send took in the meantime.
+func (r *receiver) standBy(ctx context.Context, limit int, wait time.Duration) []transport.Delivery {
+	at, s := place{r.db.Bells(), r.queue}, &standby{receiver: r, limit: limit, done: make(chan struct{})}
+	_, isOccupied := standbys.LoadOrStore(at, s)
+	r.expectsMore = r.bell.Wait(ctx, wait)
+	if isOccupied || standbys.CompareAndDelete(at, s) {
+		return nil
+	}
+	<-s.done // also past the context's end: the write has begun, and its leases would be left to expire
+	return s.taken
+}
+
+// handoff is the standbys that one write has claimed.
+type handoff []*standby
+
+// take runs in the write, after its messages are enqueued. It is repeatable.
+func (h *handoff) take(c *sqlitedb.Conn, db *sqlitedb.DB, msgs []transport.Message) (err error) {
+	for _, m := range msgs {
+		if m.Delay > 0 {
+			continue
+		}
+		if s, isWaiting := standbys.LoadAndDelete(place{db.Bells(), m.Queue}); isWaiting {
+			*h = append(*h, s.(*standby))
+		}
+	}
+	for _, s := range *h {
+		if s.taken, err = s.receiver.takeIn(c, s.limit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// end gives the receivers their messages, if the write has been flushed.
+func (h handoff) end(err error) {
+	for _, s := range h {
+		if err != nil {
+			s.taken = nil
+		}
+		close(s.done)
+	}
+}

@@ -1,0 +1,76 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/transport"
+)
+
+// standingBy has a receiver wait with no poll, and returns what awaits its result.
+func standingBy(ctx context.Context, t *testing.T, q *queues) (result func() []transport.Delivery) {
+	r, taken := listen(t, q, time.Hour).(*receiver), make(chan []transport.Delivery, 1)
+	go func() { taken <- r.standBy(ctx, 2, time.Minute) }()
+	for {
+		if _, isWaiting := standbys.Load(place{q.db.Bells(), "work"}); isWaiting {
+			return func() []transport.Delivery { return <-taken }
+		}
+		runtime.Gosched()
+	}
+}
+
+func expectCounts(t *testing.T, q *queues, want transport.Counts) {
+	t.Helper()
+	if got, err := q.Count(t.Context(), "work"); err != nil || got != want {
+		t.Errorf("got %+v, %v, want %+v", got, err, want)
+	}
+}
+
+func TestASendTakesUpToTheLimitForAWaitingReceiver(t *testing.T) {
+	q := open(t, newURL(t))
+	result := standingBy(t.Context(), t, q)
+	fill(t, q, 3)
+	expectCounts(t, q, transport.Counts{Total: 3, Hidden: 2})
+	for _, d := range result() {
+		if must(t, d.Lease.Ack(t.Context())); d.Count != 1 {
+			t.Errorf("the delivery count is %d", d.Count)
+		}
+	}
+	expectCounts(t, q, transport.Counts{Total: 1})
+}
+
+func TestASendTakesNothingForAReceiverThatHasLeftOrReadsAnotherFile(t *testing.T) {
+	q, other := open(t, newURL(t)), open(t, newURL(t))
+	ctx, cancel := context.WithCancel(t.Context())
+	result := standingBy(ctx, t, q)
+	fill(t, other, 1)
+	cancel()
+	if got := result(); len(got) > 0 {
+		t.Errorf("got %v", got)
+	}
+	fill(t, q, 1)
+	expectCounts(t, q, transport.Counts{Total: 1})
+}
+
+func TestAReceiverGetsWhatWasTakenOnlyIfTheWriteHolds(t *testing.T) {
+	for outcome, want := range map[error]int{nil: 1, errors.New("the disk fails"): 0} {
+		q := open(t, newURL(t))
+		ctx, cancel := context.WithCancel(t.Context())
+		result := standingBy(ctx, t, q)
+		var h handoff
+		m := transport.Message{Queue: "work"}
+		h.end(q.db.Write(t.Context(), sqlitedb.Durable, func(c *sqlitedb.Conn) error {
+			defer cancel() // too late for the receiver to leave
+			_, err := q.enqueue(c, m, time.Now())
+			return errors.Join(err, h.take(c, q.db, []transport.Message{m}), outcome)
+		}))
+		if got := result(); len(got) != want {
+			t.Errorf("after %v: got %d messages, want %d", outcome, len(got), want)
+		}
+		expectCounts(t, q, transport.Counts{Total: want, Hidden: want})
+	}
+}
