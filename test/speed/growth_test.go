@@ -17,17 +17,9 @@ import (
 // growing fills a back end up to a size, and then measures a rate.
 type growing func(size int) workload.Result
 
-func (at growing) medianRate(size int) float64 {
-	rates := make([]float64, 5)
-	for i := range rates {
-		rates[i] = at(size).Rate()
-	}
-	slices.Sort(rates)
-	return rates[len(rates)/2]
-}
-
 // BenchmarkGrowth compares the rate at 100,000 and at 1,000,000 of something.
-// The peaks of memory include the filling.
+// Two back ends take turns, so that changes in the machine's speed hit both alike.
+// The peaks of memory are those of filling and reading the large one alone.
 func BenchmarkGrowth(b *testing.B) {
 	for _, of := range []struct {
 		name  string
@@ -39,19 +31,27 @@ func BenchmarkGrowth(b *testing.B) {
 		{"timeouts", func(b *testing.B, be *backend.Backend) growing { return growingSagas(b, be, counter{timeouts: 20}) }},
 	} {
 		b.Run(of.name, func(b *testing.B) {
-			each(b, []target{onSQLite, onRedis}, func(b *testing.B, _ target, be *backend.Backend) {
-				reportPeaks(b, func() {
-					at := of.start(b, be)
-					small := at.medianRate(scaled(100_000))
-					large := at.medianRate(scaled(1_000_000))
-					b.ReportMetric(small, "small-msgs/s")
-					b.ReportMetric(large, "large-msgs/s")
-					b.ReportMetric(100*(1-large/small), "%-lost")
-				})
+			each(b, []target{onSQLite, onRedis}, func(b *testing.B, t target, be *backend.Backend) {
+				large := of.start(b, be)
+				reportPeaks(b, func() { large(scaled(1_000_000)) })
+				small := of.start(b, t.start(b)())
+				small(scaled(100_000))
+				var smallRates, largeRates, losses [7]float64
+				for i := range losses {
+					largeRates[i], smallRates[i] = large(scaled(1_000_000)).Rate(), small(scaled(100_000)).Rate()
+					losses[i] = 100 * (1 - largeRates[i]/smallRates[i])
+				}
+				b.ReportMetric(median(smallRates[:]), "small-msgs/s")
+				b.ReportMetric(median(largeRates[:]), "large-msgs/s")
+				b.ReportMetric(median(losses[:]), "%-lost")
+				b.ReportMetric(slices.Min(losses[:]), "%-lost-least")
+				b.ReportMetric(slices.Max(losses[:]), "%-lost-most")
 			})
 		})
 	}
 }
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // growingQueue measures consuming from a queue that stays about that long.
 func growingQueue(b *testing.B, be *backend.Backend) growing {
