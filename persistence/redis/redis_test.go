@@ -95,10 +95,21 @@ func TestVersionsDoNotRepeatAfterTheServerLostItsData(t *testing.T) {
 	}
 }
 
+func TestListingEvictedRowsNamesTheCause(t *testing.T) {
+	t.Parallel()
+	s := server.Start(t)
+	store := open(t, s.URL)
+	write(t, store, put("a", "1"))
+	s.Do("DEL", "sagabus:v1:rows:{sagas/one}")
+	if _, err := store.List(t.Context(), partition, "-", "~", 10); err == nil || !strings.Contains(err.Error(), "noeviction") {
+		t.Errorf("got %v, want advice on eviction", err)
+	}
+}
+
 func TestARefusedWriteChangesNothing(t *testing.T) {
 	t.Parallel()
 	refusals := [][]any{{"CONFIG", "SET", "maxmemory", 1}}
-	for _, command := range []string{"-zadd", "-zremrangebylex", "-time"} {
+	for _, command := range []string{"-hmget", "-hset", "-hdel", "-zadd", "-zrem", "-time"} {
 		refusals = append(refusals, []any{"ACL", "SETUSER", "sagabus", command})
 	}
 	for _, refusal := range refusals {
