@@ -62,6 +62,9 @@ func (s store) Get(ctx context.Context, p persistence.Partition, key string) (pe
 
 func (s store) List(ctx context.Context, p persistence.Partition, from, to string, limit int) ([]persistence.Row, error) {
 	found, err := s.conn.Run(ctx, listScript, s.keys(p), "["+from, "("+to, max(limit, 0)).StringSlice()
+	if errors.Is(err, redis.Nil) {
+		return nil, s.damaged(p)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -77,11 +80,15 @@ func (s store) List(ctx context.Context, p persistence.Partition, from, to strin
 func (s store) row(p persistence.Partition, key, stored string) (persistence.Row, error) {
 	version, value, ok := strings.Cut(stored, "\x00")
 	if !ok {
-		return persistence.Row{}, fmt.Errorf("redis: the key %s was evicted or changed by another program; "+
-			"restore it, then set maxmemory-policy noeviction or choose another prefix", s.keys(p)[0])
+		return persistence.Row{}, s.damaged(p)
 	}
 	// Cloned, so that a kept version does not keep the value alive.
 	return persistence.Row{Key: key, Version: persistence.Version(strings.Clone(version)), Value: []byte(value)}, nil
+}
+
+func (s store) damaged(p persistence.Partition) error {
+	return fmt.Errorf("redis: the key %s or its index was evicted or changed by another program; "+
+		"restore it, then set maxmemory-policy noeviction or choose another prefix", s.keys(p)[0])
 }
 
 var verbs = map[persistence.Action]string{
@@ -89,6 +96,9 @@ var verbs = map[persistence.Action]string{
 }
 
 func (s store) Write(ctx context.Context, p persistence.Partition, ops []persistence.Op) ([]persistence.Version, error) {
+	if len(ops) == 0 {
+		return nil, nil
+	}
 	args := append(make([]any, 0, 1+4*len(ops)), rand.Text())
 	for _, op := range ops {
 		args = append(args, verbs[op.Action], op.Key, string(op.Version), string(op.Value))

@@ -99,11 +99,34 @@ func TestListingEvictedRowsNamesTheCause(t *testing.T) {
 	t.Parallel()
 	s := server.Start(t)
 	store := open(t, s.URL)
-	write(t, store, put("a", "1"))
-	s.Do("DEL", "sagabus:v1:rows:{sagas/one}")
-	if _, err := store.List(t.Context(), partition, "-", "~", 10); err == nil || !strings.Contains(err.Error(), "noeviction") {
-		t.Errorf("got %v, want advice on eviction", err)
+	for _, evicted := range []string{"sagabus:v1:rows:{sagas/one}", "sagabus:v1:rows:{sagas/one}:index"} {
+		s.Do("FLUSHALL")
+		write(t, store, put("a", "1"))
+		s.Do("DEL", evicted)
+		if _, err := store.List(t.Context(), partition, "-", "~", 10); err == nil || !strings.Contains(err.Error(), "noeviction") {
+			t.Errorf("without %s: got %v, want advice on eviction", evicted, err)
+		}
 	}
+}
+
+func TestAFullServerTakesOnlyWritesThatStoreNothing(t *testing.T) {
+	t.Parallel()
+	s := server.Start(t)
+	store := open(t, s.URL)
+	write(t, store, put("a", "1"), put("b", "1"))
+	s.Do("CONFIG", "SET", "maxmemory", 1)
+	remove := persistence.Op{Action: persistence.Delete, Key: "a"}
+	for _, ops := range [][]persistence.Op{{put("b", "2")}, {put("c", "2")}, {remove, put("b", "2")}} {
+		if _, err := store.Write(t.Context(), partition, ops); err == nil {
+			t.Errorf("%v was stored", ops)
+		}
+	}
+	for _, ops := range [][]persistence.Op{{}, {remove}} {
+		if _, err := store.Write(t.Context(), partition, ops); err != nil {
+			t.Errorf("%v: %v", ops, err)
+		}
+	}
+	wantRows(t, store, "b=1")
 }
 
 func TestARefusedWriteChangesNothing(t *testing.T) {

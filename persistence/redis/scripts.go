@@ -2,8 +2,11 @@ package redis
 
 import "github.com/sagabus/sagabus/internal/redisconn"
 
-// listScript takes two bounds and a limit, and answers keys and rows in turn.
+// listScript takes two bounds and a limit, and answers keys and rows in turn. It
+// answers nil if the hash and the index disagree, since a short list would pass
+// for the truth, such as a topic with no subscribers.
 var listScript = redisconn.NewScript(`
+if redis.call('HLEN', KEYS[1]) ~= redis.call('ZCARD', KEYS[2]) then return false end
 local found = {}
 for i, key in ipairs(redis.call('ZRANGEBYLEX', KEYS[2], ARGV[1], ARGV[2], 'LIMIT', 0, ARGV[3])) do
   found[2 * i - 1], found[2 * i] = key, redis.call('HGET', KEYS[1], key) or ''
@@ -51,7 +54,7 @@ end
 
 -- Lua does not roll back. These change nothing, but fail now if the server is
 -- full or a command after HSET is forbidden.
-if added[1] then redis.call('ZADD', index, 'XX', '0', '') end
+if added[1] or stored[1] and deleted[1] then redis.call('ZADD', index, 'XX', '0', '') end
 if deleted[1] then
   redis.call('HDEL', rows, '')
   redis.call('ZREM', index, '')
