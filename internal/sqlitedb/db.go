@@ -42,6 +42,9 @@ func (db *DB) Bells() *wake.Hub { return &db.file.bells }
 // IsSameFile reports whether the other's writes share this one's transactions.
 func (db *DB) IsSameFile(other *DB) bool { return db.file == other.file }
 
+// IsClosed reports whether this hold was given up.
+func (db *DB) IsClosed() bool { return db.closed.Load() }
+
 // Read lends a read-only connection. It takes no write lock, and each of its
 // statements sees all that was committed before.
 func (db *DB) Read(ctx context.Context, read func(*Conn) error) error {

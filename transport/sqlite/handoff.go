@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sagabus/sagabus/internal/sqlitedb"
@@ -12,6 +13,10 @@ import (
 
 // A send to a queue whose receiver is waiting in this process also takes the
 // message for it, which spares the receiver a transaction of its own.
+
+// handoffPatience is how long a cancelled receiver waits for a write that has begun
+// to take messages for it. Leaving may keep those hidden until their leases end.
+const handoffPatience = time.Second
 
 // standbys holds at most one *standby for each place.
 var standbys sync.Map
@@ -27,7 +32,8 @@ type standby struct {
 	limit    int
 	taken    []transport.Delivery
 	// done is closed when the send's write has ended.
-	done chan struct{}
+	done    chan struct{}
+	hasLeft atomic.Bool
 }
 
 // standBy waits for the bell, and returns what a send took in the meantime.
@@ -38,8 +44,18 @@ func (r *receiver) standBy(ctx context.Context, limit int, wait time.Duration) [
 	if isOccupied || standbys.CompareAndDelete(at, s) {
 		return nil
 	}
-	<-s.done // also past the context's end: the write has begun, and its leases would be left to expire
-	return s.taken
+	select {
+	case <-s.done:
+		return s.taken
+	case <-ctx.Done():
+	}
+	select {
+	case <-s.done:
+		return s.taken
+	case <-time.After(handoffPatience):
+		s.hasLeft.Store(true)
+		return nil
+	}
 }
 
 // handoff is the standbys that one write has claimed.
@@ -56,6 +72,9 @@ func (h *handoff) take(c *sqlitedb.Conn, db *sqlitedb.DB, msgs []transport.Messa
 		}
 	}
 	for _, s := range *h {
+		if s.taken = nil; s.hasLeft.Load() || s.receiver.db.IsClosed() {
+			continue
+		}
 		if s.taken, err = s.receiver.takeIn(c, s.limit); err != nil {
 			return err
 		}

@@ -56,6 +56,41 @@ func TestASendTakesNothingForAReceiverThatHasLeftOrReadsAnotherFile(t *testing.T
 	expectCounts(t, q, transport.Counts{Total: 1})
 }
 
+func TestASendTakesNothingForAClosedTransport(t *testing.T) {
+	url := newURL(t)
+	q, other := open(t, url), open(t, url)
+	result := standingBy(t.Context(), t, q)
+	must(t, q.Close())
+	fill(t, other, 1)
+	if got := result(); len(got) > 0 {
+		t.Errorf("got %v", got)
+	}
+	expectCounts(t, other, transport.Counts{Total: 1})
+}
+
+func TestACancelledReceiverLeavesAWriteThatIsStuck(t *testing.T) {
+	q := open(t, newURL(t))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	result := standingBy(ctx, t, q)
+	var h handoff
+	m := transport.Message{Queue: "work"}
+	send := func(c *sqlitedb.Conn) error {
+		_, err := q.enqueue(c, m, time.Now())
+		return errors.Join(err, h.take(c, q.db, []transport.Message{m}))
+	}
+	undone := errors.New("a neighbour fails")
+	if err := q.db.Write(t.Context(), sqlitedb.Durable, func(c *sqlitedb.Conn) error { return errors.Join(send(c), undone) }); !errors.Is(err, undone) {
+		t.Fatal(err)
+	}
+	cancel()
+	if got := result(); len(got) > 0 {
+		t.Errorf("got %v", got)
+	}
+	h.end(q.db.Write(t.Context(), sqlitedb.Durable, send))
+	expectCounts(t, q, transport.Counts{Total: 1})
+}
+
 func TestAReceiverGetsWhatWasTakenOnlyIfTheWriteHolds(t *testing.T) {
 	for outcome, want := range map[error]int{nil: 1, errors.New("the disk fails"): 0} {
 		q := open(t, newURL(t))
