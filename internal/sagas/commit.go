@@ -80,13 +80,16 @@ func (r *round) abandon(ctx context.Context, uploads []string) {
 }
 
 func (r *round) addMarks(ctx context.Context, w *write) error {
+	hasLinks := false
 	for _, t := range r.tried {
 		if t.outbox = ""; t.proposed == nil {
 			continue
 		}
-		// Links must be in place before a send leaves, and a redelivery must learn
-		// from the mark that the receipt was handed on.
-		if m := t.proposed; len(m.Link)+len(m.Unlink) == 0 && !t.HandsOn(m.Sends) && w.joint.Add(t.ctx, r.Backend, m.Sends) {
+		// Links follow the commit, and no send of this step or a later one may be put
+		// ahead of them. A redelivery must learn from the mark that the receipt was handed on.
+		m := t.proposed
+		hasLinks = hasLinks || len(m.Link)+len(m.Unlink) > 0
+		if !hasLinks && !t.HandsOn(m.Sends) && w.joint.Add(t.ctx, r.Backend, m.Sends) {
 			m.sent, m.Sends = m.Sends, nil
 		}
 		payload, err := envelope.Marshal(t.proposed)

@@ -2,6 +2,8 @@ package acceptance
 
 import (
 	"context"
+	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,14 +24,14 @@ import (
 type jointTap struct {
 	transport.Transport
 	storage.Joiner
-	around func(commit func() error) error
+	around func(msgs []transport.Message, commit func() error) error
 }
 
 func (j jointTap) SendWith(ctx context.Context, msgs []transport.Message, s persistence.Store, p persistence.Partition, ops []persistence.Op) error {
-	return j.around(func() error { return j.Joiner.SendWith(ctx, msgs, s, p, ops) })
+	return j.around(msgs, func() error { return j.Joiner.SendWith(ctx, msgs, s, p, ops) })
 }
 
-func aroundJointCommits(r *rig.Rig, around func(commit func() error) error) *handlers.HandlersContainer {
+func aroundJointCommits(r *rig.Rig, around func(msgs []transport.Message, commit func() error) error) *handlers.HandlersContainer {
 	b := *seam.Open(r.Open())
 	b.Transport = jointTap{b.Transport, b.Transport.(storage.Joiner), around}
 	return r.Container("orders", handlers.WithBackend(seam.Wrap[backend.Backend](&b)))
@@ -38,7 +40,7 @@ func aroundJointCommits(r *rig.Rig, around func(commit func() error) error) *han
 func TestAJointCommitWithALostResponseSendsOnce(t *testing.T) {
 	r := rig.On(t, "sqlite")
 	var commits atomic.Int32
-	c := aroundJointCommits(r, func(commit func() error) error {
+	c := aroundJointCommits(r, func(_ []transport.Message, commit func() error) error {
 		if err := commit(); commits.Add(1) > 1 {
 			return err
 		}
@@ -54,7 +56,7 @@ func TestAJointCommitThatIsOvertakenSendsNothing(t *testing.T) {
 	r := rig.On(t, "sqlite")
 	other := sagaService(r, sagaEcho, saga.Optimistic())
 	var isOvertaken atomic.Bool
-	c := aroundJointCommits(r, func(commit func() error) error {
+	c := aroundJointCommits(r, func(_ []transport.Message, commit func() error) error {
 		if !isOvertaken.Swap(true) {
 			sagaInvoke(r, other, sagaStart{"k", "other"})
 		}
@@ -89,7 +91,7 @@ func TestOnlyPlainSendsJoinACommit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := rig.On(t, "sqlite")
 			var commits atomic.Int32
-			service := aroundJointCommits(r, func(commit func() error) error {
+			service := aroundJointCommits(r, func(_ []transport.Message, commit func() error) error {
 				commits.Add(1)
 				return commit()
 			})
@@ -103,6 +105,24 @@ func TestOnlyPlainSendsJoinACommit(t *testing.T) {
 			sagaSentAre(r, "start")
 		})
 	}
+}
+
+func TestNoSendJoinsACommitBehindAnotherStepsLink(t *testing.T) {
+	r := rig.On(t, "sqlite")
+	const n = 64
+	c := sagaOn(aroundJointCommits(r, func(msgs []transport.Message, commit func() error) error {
+		// Steps send and link in turn, so only the first of a batch may join.
+		rig.Equal(r, "the messages of a commit", len(msgs), 1)
+		return commit()
+	}), sagaAct(func(_ context.Context, s *sagaInstance, _ string) error {
+		if step := len(s.Data.Log); step%2 == 0 {
+			return s.JoinGroup(strconv.Itoa(step))
+		}
+		return s.Send(sagaOut{"sent"}, "out")
+	}))
+	sagaSendMany(r, n, func(int) any { return sagaStart{Key: "k"} })
+	r.Start(c)
+	sagaSentAre(r, slices.Repeat([]string{"sent"}, n/2)...)
 }
 
 func TestOnlyOneFileThatCreatesQueuesIsJoint(t *testing.T) {
