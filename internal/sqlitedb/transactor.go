@@ -13,6 +13,8 @@ import (
 const (
 	// maxLogBytes is the size at which the write-ahead log starts over.
 	maxLogBytes = 16 << 20
+	// cacheKiB sizes the writer's page cache, which takes twice that in memory.
+	cacheKiB = 16 << 10
 	// checkpointPause spares writers while a checkpoint cannot succeed, as
 	// during a backup or on a full disk.
 	checkpointPause = time.Second
@@ -29,7 +31,7 @@ var writerPragmas = []string{
 	"fullfsync(1)", // macOS flushes the drive's cache only when asked
 	"wal_autocheckpoint(0)",
 	fmt.Sprintf("journal_size_limit(%d)", maxLogBytes),
-	"cache_size(-16384)", // takes twice that in memory
+	fmt.Sprintf("cache_size(-%d)", cacheKiB),
 	"temp_store(MEMORY)",
 }
 
@@ -89,7 +91,7 @@ func (t *transactor) begin(d Durability) error {
 		}
 	}
 	if logIsFull {
-		if err := t.restartLog(); err != nil {
+		if err := errors.Join(t.restartLog(), t.regainCache()); err != nil {
 			return err
 		}
 	}
@@ -162,6 +164,13 @@ func (t *transactor) restartLog() error {
 		t.needsRoom = false
 	}
 	return t.conn.script("PRAGMA busy_timeout = 0")
+}
+
+// regainCache frees the process's stalest pages. In this build of SQLite all
+// connections, to any file, share one budget. Others take an idle writer's pages
+// and keep them, after which it could cache nothing, not even a table's root.
+func (t *transactor) regainCache() error {
+	return t.conn.script(fmt.Sprintf("PRAGMA cache_size = -%d; PRAGMA cache_size = -%d", cacheKiB/2, cacheKiB))
 }
 
 func (t *transactor) close() error {
