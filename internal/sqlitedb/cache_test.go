@@ -1,38 +1,37 @@
 package sqlitedb
 
 import (
-	"fmt"
 	"testing"
 
 	"modernc.org/sqlite"
 )
 
-func TestTheWriterRegainsTheCacheThatAnotherDatabaseTook(t *testing.T) {
-	const cacheMiB = cacheKiB >> 10
-	db := open(t, newPath(t))
-	grow := func(name string, mebibytes int) {
-		for i := range mebibytes {
-			must(t, db.Write(t.Context(), Volatile, insert(fmt.Sprint(name, i), 1<<20)))
-		}
-	}
-	cachedMiB := func() (bytes int) {
-		must(t, db.Write(t.Context(), Volatile, func(c *Conn) (err error) {
-			bytes, _, err = c.conn.(sqlite.DBStatus).Status(sqlite.DBStatusCacheUsed, false)
+func TestTheWriterRegainsTheCacheThatAnotherConnectionTook(t *testing.T) {
+	const pages, scan = cacheKiB / 4, `SELECT sum(version) FROM records`
+	path := newPath(t)
+	db := open(t, path)
+	// Each call starts with a checkpoint, and returns the share of the cache in use.
+	write := func(statement string, args ...any) (percent int) {
+		must(t, db.Write(t.Context(), Volatile, func(c *Conn) error {
+			db.file.writer.tx.needsRoom = true
+			if _, err := c.Exec(statement, args...); err != nil {
+				return err
+			}
+			bytes, _, err := c.conn.(sqlite.DBStatus).Status(sqlite.DBStatusCacheUsed, false)
+			percent = 100 * bytes / (cacheKiB << 10)
 			return err
 		}))
-		return bytes >> 20
+		return percent
 	}
-	grow("before", cacheMiB+4)
-	other := outsider(t, newPath(t), "CREATE TABLE own (data BLOB)")
-	defer other.close()
-	for range cacheMiB + 8 {
-		must(t, other.script("INSERT INTO own VALUES (randomblob(1 << 20))"))
+	write(`WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+		INSERT INTO records SELECT i, 1, zeroblob(3000) FROM n`, pages*5/4)
+	write(`SELECT 1`)
+	defer outsider(t, path, scan).close()
+	if left := write(`SELECT 1`); left > 10 {
+		t.Fatalf("the writer kept %d%% of its cache: if SQLite no longer shares it, remove regainCache", left)
 	}
-	if left := cachedMiB(); left > 1 {
-		t.Fatalf("the writer kept %d MiB: if SQLite no longer shares its cache, remove regainCache", left)
-	}
-	grow("after", 2*cacheMiB+8)
-	if got := cachedMiB(); got < cacheMiB*3/4 {
-		t.Errorf("the writer caches %d MiB of its %d", got, cacheMiB)
+	write(scan)
+	if got := write(scan); got < 90 {
+		t.Errorf("the writer uses %d%% of its cache", got)
 	}
 }
