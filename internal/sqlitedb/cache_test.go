@@ -10,7 +10,7 @@ func TestTheWriterRegainsTheCacheThatAnotherConnectionTook(t *testing.T) {
 	const pages, scan = cacheKiB / 4, `SELECT sum(version) FROM records`
 	path := newPath(t)
 	db := open(t, path)
-	// Each call starts with a checkpoint, and returns the share of the cache in use.
+	// Each call returns the share of the cache in use, and forces a checkpoint before the next.
 	write := func(statement string, args ...any) (percent int) {
 		must(t, db.Write(t.Context(), Volatile, func(c *Conn) error {
 			db.file.writer.tx.needsRoom = true
