@@ -12,12 +12,17 @@ import (
 	"github.com/sagabus/sagabus/workqueue"
 )
 
+// workqueueChild is the variable that gives a worker process its lease.
 const workqueueChild = "SAGABUS_TEST_WORKQUEUE_CHILD"
 
 // TestWorkqueueChild is the worker process of the scenarios below.
 func TestWorkqueueChild(t *testing.T) {
 	if os.Getenv(workqueueChild) == "" {
 		t.Skip("only run as a child process")
+	}
+	lease, err := time.ParseDuration(os.Getenv(workqueueChild))
+	if err != nil {
+		t.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
@@ -27,18 +32,18 @@ func TestWorkqueueChild(t *testing.T) {
 		}
 		<-ctx.Done()
 		return "", ctx.Err()
-	}, workqueue.WithLease(time.Second), workqueue.WithMaxPollInterval(200*time.Millisecond))
+	}, workqueue.WithLease(lease), workqueue.WithMaxPollInterval(200*time.Millisecond))
 	t.Fatal(q.Run(ctx))
 }
 
 // jobsProcess starts a worker process, which is killed when the scenario ends.
-func jobsProcess(r *rig.Rig) (kill func(), exited <-chan struct{}) {
+func jobsProcess(r *rig.Rig, lease time.Duration) (kill func(), exited <-chan struct{}) {
 	if r.URL == "" {
 		r.Skip("another process cannot reach this back end")
 	}
 	jobsDeclare(r)
 	cmd := exec.Command(os.Args[0], "-test.run=^TestWorkqueueChild$")
-	cmd.Env = append(os.Environ(), workqueueChild+"=1", "GORACE=atexit_sleep_ms=0",
+	cmd.Env = append(os.Environ(), workqueueChild+"="+lease.String(), "GORACE=atexit_sleep_ms=0",
 		"SAGABUS_URL="+r.URL, "SAGABUS_STORE_URL="+r.StoreURL, "SAGABUS_BLOB_URL=", "SAGABUS_PREFIX="+r.Prefix)
 	cmd.Stderr = r.Log
 	r.Must(cmd.Start())
@@ -59,7 +64,9 @@ var _ = scenarios(
 	rig.Scenario{Name: "jobs survive a killed worker", Run: func(r *rig.Rig) {
 		producer := jobsProducer[string, int](r.Backend())
 		ids := []string{jobsAdd(r, producer, "a"), jobsAdd(r, producer, "bb")}
-		kill, _ := jobsProcess(r)
+		// The lease must outlast a busy server's slow renewals. A job that loses two
+		// is a suspect and runs alone, and these never end to make way for each other.
+		kill, _ := jobsProcess(r, 10*time.Second)
 		for _, id := range ids {
 			jobsAwait(r, producer, id, workqueue.Running)
 		}
@@ -73,12 +80,12 @@ var _ = scenarios(
 	rig.Scenario{Name: "a job that keeps killing its worker shows as poisoned", Run: func(r *rig.Rig) {
 		producer := jobsProducer[string, int](r.Backend())
 		id := jobsAdd(r, producer, "crash")
-		_, exited := jobsProcess(r)
+		_, exited := jobsProcess(r, time.Second)
 		var job workqueue.Job[string, int]
 		r.Eventually("a poisoned job", func() bool {
 			select {
 			case <-exited:
-				_, exited = jobsProcess(r)
+				_, exited = jobsProcess(r, time.Second)
 			default:
 			}
 			var err error
