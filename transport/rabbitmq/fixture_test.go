@@ -59,7 +59,12 @@ func (f *fixture) open(url string) transport.Transport {
 
 func (f *fixture) plainClient() *amqp.Channel {
 	f.Helper()
-	conn, err := amqp.Dial(f.server.URL)
+	return f.plainClientOf(f.server.URL)
+}
+
+func (f *fixture) plainClientOf(url string) *amqp.Channel {
+	f.Helper()
+	conn, err := amqp.Dial(url)
 	f.must(err)
 	f.Cleanup(func() { conn.Close() })
 	ch, err := conn.Channel()

@@ -315,6 +315,23 @@ var delayScenarios = map[string]func(*fixture){
 		f.send("unhindered", 1900*time.Millisecond)
 		f.expect(r, "unhindered")
 	},
+	// A starting broker runs its queues before it has its exchanges back.
+	"a message that falls due while an exchange is missing arrives later": func(f *fixture) {
+		url := f.newVhost()
+		f.tr = f.open(url)
+		r := f.listen(1)
+		f.send("declares the lowest level", time.Millisecond)
+		f.must(f.expect(r, "declares the lowest level").Lease.Ack(f.ctx))
+
+		plain := f.plainClientOf(url)
+		f.must(plain.ExchangeDelete("sagabus.delay.v1.due", false, false))
+		f.must(plain.Publish("sagabus.delay.v1.06", f.queue, false, false, amqp.Publishing{Headers: amqp.Table{"sagabus-wait-6": true}, Body: []byte("held")}))
+		f.eventually("the broker missing the exchange", func() bool {
+			return strings.Contains(f.server.Output(), "'sagabus.delay.v1.due' in vhost '"+f.queue+"' does not exist")
+		})
+		f.open(url + "?delays=prepare")
+		f.expect(r, "held")
+	},
 	"a delayed message finds a queue that was made anew": func(f *fixture) {
 		f.send("declares the levels", 4*time.Second)
 		f.must(f.tr.Delete(f.ctx, f.queue))

@@ -44,6 +44,8 @@ func Start(tb testing.TB, config ...string) *Server {
 			"distribution.listener.interface = 127.0.0.1",
 			"log.console.level = warning",
 		}, config...), "\n") + "\n",
+		// By default, delayed messages that fall due during a restart can wait three minutes.
+		"advanced.config": "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 10000}]}].\n",
 		"enabled_plugins": "[].\n",
 		".erlang.cookie":  cookie,
 	} {
