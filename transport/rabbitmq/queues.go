@@ -22,6 +22,10 @@ const consumerTimeout, timeoutArgument = 7 * 24 * time.Hour, "x-consumer-timeout
 // quorum queues by closing the connection.
 const maxNameBytes = 200
 
+// The broker reports a quorum queue as empty if it takes countTimeout to answer.
+// A slow network looks the same, so the last of countTries is believed.
+const countTimeout, countTries = 250 * time.Millisecond, 4
+
 func checkName(queue string) error {
 	if queue == "" || len(queue) > maxNameBytes {
 		return fmt.Errorf("a name must have 1 to %d bytes", maxNameBytes)
@@ -60,7 +64,13 @@ func (b *broker) inspect(ctx context.Context, queue string) (int, error) {
 	}
 	var found amqp.Queue
 	err := b.administer(ctx, func(ch *amqp.Channel) (err error) {
-		found, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		for range countTries {
+			asked := time.Now()
+			found, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+			if err != nil || found.Messages+found.Consumers > 0 || time.Since(asked) < countTimeout {
+				break
+			}
+		}
 		return err
 	})
 	if hasCode(err, amqp.NotFound) {

@@ -30,7 +30,7 @@ func TestBroker(t *testing.T) {
 			return tr
 		}, transporttest.Options{})
 	})
-	for _, scenarios := range []map[string]func(*fixture){queueScenarios, delayScenarios, accountScenarios, {"TLS": checkTLS}} {
+	for _, scenarios := range []map[string]func(*fixture){queueScenarios, countScenarios, delayScenarios, accountScenarios, {"TLS": checkTLS}} {
 		for name, scenario := range scenarios {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -18,9 +18,7 @@ import (
 const (
 	// extraConsumerStay keeps a window that has grown from shrinking at once.
 	extraConsumerStay = time.Second
-	// pipelinedAcks is how many acks the broker passes on without waiting.
-	pipelinedAcks = 32
-	idleLimit     = 10 * time.Second
+	idleLimit         = 10 * time.Second
 )
 
 // session is one channel of a receiver. Delivery tags mean nothing on another
@@ -194,7 +192,7 @@ func (s *session) giveBack(ctx context.Context) error {
 	acks := s.acks + len(unseen)
 	s.ahead = nil
 	s.mu.Unlock()
-	if err := s.replace(ctx, unseen); err != nil || acks < pipelinedAcks {
+	if err := s.replace(ctx, unseen); err != nil || acks == 0 {
 		return err
 	}
 	return s.flushAcks(ctx)
@@ -203,6 +201,9 @@ func (s *session) giveBack(ctx context.Context) error {
 // flushAcks makes the acks so far take effect. In a burst the broker holds some
 // back, and forgets them if the channel closes. A get is the only request that
 // is answered after them: one lets them go, and the second follows them.
+//
+// An ack also makes room for a delivery. If that crosses the cancel, no count
+// shows it until the broker has put it back, which the gets wait for too.
 func (s *session) flushAcks(ctx context.Context) error {
 	s.calls.Lock()
 	defer s.calls.Unlock()
