@@ -9,8 +9,8 @@ import (
 // Progress is what earlier deliveries to one service have achieved. It is
 // written into the message whenever that goes back to its queue.
 type Progress struct {
-	// Seen is the delivery count at that moment. Deliveries past it that were
-	// never settled may have ended in a crash.
+	// Seen is the delivery count at that moment, plus later deliveries that a stop
+	// gave back. The others were never settled, and may have ended in a crash.
 	Seen int `json:"seen,omitempty"`
 	// Deaths sums those deliveries, anew from when the message became a suspect.
 	Suspect bool `json:"suspect,omitempty"`

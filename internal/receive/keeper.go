@@ -91,9 +91,14 @@ func (k *keeper) close() {
 }
 
 // giveBack releases a message that never ran. If that fails, its lease expires.
-func (k *keeper) giveBack() {
+func (k *keeper) giveBack(d transport.Delivery) {
 	defer k.close()
-	if !errors.Is(context.Cause(k.ctx), transport.ErrLeaseLost) {
-		_ = k.Requeue(k.ctx, nil, 0)
+	if errors.Is(context.Cause(k.ctx), transport.ErrLeaseLost) {
+		return
 	}
+	var body []byte
+	if unstarted := k.turn.loop.Unstarted; unstarted != nil {
+		body = unstarted(d)
+	}
+	_ = k.Requeue(k.ctx, body, 0)
 }

@@ -46,6 +46,9 @@ type Config struct {
 	// Process settles a delivery. Its context ends when the lease is lost or a
 	// stop runs out of time.
 	Process func(ctx context.Context, d transport.Delivery, turn *Turn)
+	// Unstarted, if set, returns the body with which a delivery goes back when the
+	// loop stops before it began. Nil leaves the body as it is.
+	Unstarted func(d transport.Delivery) []byte
 }
 
 // Loop reads one queue.
@@ -137,7 +140,7 @@ func (l *Loop) begin(crew crew, batch []transport.Delivery) {
 		k := keepers[i]
 		d.Lease = k
 		if k.turn.Resume(k.ctx) != nil {
-			l.held.Go(k.giveBack)
+			l.held.Go(func() { k.giveBack(d) })
 			continue
 		}
 		crew.do(func() {

@@ -84,7 +84,7 @@ func (p *Puller) CaughtUp() time.Time { return p.loop.CaughtUp() }
 func (p *Puller) Release() {
 	var releases sync.WaitGroup
 	for _, h := range p.ahead {
-		releases.Go(h.keeper.giveBack)
+		releases.Go(func() { h.keeper.giveBack(h.Delivery) })
 	}
 	releases.Wait()
 	p.ahead = nil

@@ -129,6 +129,7 @@ func (r *Ready) start(ctx context.Context) error {
 		Process: func(ctx context.Context, d transport.Delivery, turn *receive.Turn) {
 			_ = w.Process(ctx, d, turn) // it has logged the error, and the lease will expire
 		},
+		Unstarted: w.Excuse,
 	}
 	if names.IsTemporary(w.Service) {
 		config.Temporary = w.Backend.TemporaryIdle

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/internal/envelope"
+	"github.com/sagabus/sagabus/internal/foreign"
 	"github.com/sagabus/sagabus/internal/ledger"
 	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/transport"
 )
 
 const (
@@ -21,6 +23,25 @@ const (
 )
 
 var errKiller = fmt.Errorf("the process died %d times while handling this message alone: look for a crash, an exit or exhausted memory in its handler", maxDeaths)
+
+// Excuse returns a body in which a delivery that never began is no death, or nil
+// to leave it alone. A first delivery cannot make a suspect, and goes back more
+// cheaply unchanged; other programs may still need their own formats.
+func (w *Worker) Excuse(d transport.Delivery) []byte {
+	if d.Count < suspectAfter || !foreign.IsOurs(d.Body) {
+		return nil
+	}
+	e, err := envelope.Parse(d.Body)
+	if err != nil {
+		return nil
+	}
+	e.Progress.Seen++ // not set to the count, which would excuse earlier crashes too
+	body, err := e.MarshalJSON()
+	if err != nil || len(body) > w.Backend.Transport.Limits().MaxBytes {
+		return nil
+	}
+	return body
+}
 
 // runWatched is run, with a stop for a message that keeps killing its process.
 func (m *message) runWatched(ctx context.Context) verdict {

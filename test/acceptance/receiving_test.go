@@ -86,8 +86,9 @@ func withSlowSends(sender string, register func(*handlers.HandlersContainer), co
 		r.Start(c)
 		rig.Equal(r, "sends under way", len(waiting.Await(r, inFlight)), inFlight)
 		close(gate)
+		r.Take("archive", 12)
 		r.Drain("notes", c)
-		rig.Equal(r, "messages sent", len(r.Take("archive", 12)), 12)
+		rig.Equal(r, "further messages", r.Depth("archive"), 0)
 	}}
 }
 
@@ -103,6 +104,24 @@ func deliverInVain(r *rig.Rig, queue string) {
 		}
 		return len(batch) > 0
 	})
+}
+
+// stopWithOneWaiting stops a container between the receipt of a message and its start.
+func stopWithOneWaiting(r *rig.Rig) {
+	var received rig.List[struct{}]
+	b := r.Intercepted(func(c rig.Call, do func() error) error {
+		err := do()
+		if c.Name == "receive" && c.Received() > 0 {
+			received.Add(struct{}{})
+			<-c.Ended
+		}
+		return err
+	})
+	c := r.Container("notes", handlers.WithBackend(b))
+	rig.Collect[Note](c)
+	r.Start(c)
+	received.Await(r, 1)
+	r.Stop(c)
 }
 
 var _ = scenarios(
@@ -203,6 +222,27 @@ var _ = scenarios(
 		rest := rig.Collect[Note](next)
 		r.Start(next)
 		rig.Equal(r, "handled", sorted(append(texts(rest.Await(r, 2)), first.All()...)), sent)
+	}},
+
+	rig.Scenario{Name: "a message that waits through several stops is no suspect", Run: func(r *rig.Rig) {
+		r.Send(Note{}, "notes")
+		for range 3 {
+			stopWithOneWaiting(r)
+		}
+		c := r.Container("notes")
+		got := rig.Collect[Note](c)
+		r.Start(c)
+		// A suspect would go back once more before it ran.
+		rig.Equal(r, "deliveries", got.Await(r, 1)[0].DequeueCount, 4)
+	}},
+
+	rig.Scenario{Name: "stops give a foreign message back untouched", Run: func(r *rig.Rig) {
+		const event = `{ "specversion": "1.0", "id": "1", "source": "other", "type": "other.Note" }`
+		r.Enqueue("notes", []byte(event))
+		for range 2 {
+			stopWithOneWaiting(r)
+		}
+		rig.Equal(r, "body", string(r.Take("notes", 1)[0]), event)
 	}},
 
 	rig.Scenario{Name: "a stop that runs out of time cancels the handlers and spends no attempt", Run: func(r *rig.Rig) {

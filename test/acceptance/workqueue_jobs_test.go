@@ -95,6 +95,21 @@ func jobsDrain[In, Out any](r *rig.Rig, work func(context.Context, In) (Out, err
 	}
 }
 
+// jobsRun waits for n runs, drains the queue and returns the ids of all runs.
+func jobsRun(r *rig.Rig, n int) []string {
+	r.Helper()
+	var ran rig.List[string]
+	work := func(ctx context.Context, input int) (string, error) {
+		ran.Add(workqueue.JobID(ctx))
+		return jobsItoa(ctx, input)
+	}
+	_, stop := jobsWorker(r, work)
+	ran.Await(r, n)
+	stop()
+	jobsDrain(r, work)
+	return ran.All()
+}
+
 func workqueueIs(r *rig.Rig, got, want error) {
 	r.Helper()
 	if !errors.Is(got, want) {
@@ -343,14 +358,10 @@ var _ = scenarios(
 			})
 		}
 		adds.Wait()
-		ran := &rig.List[string]{}
-		jobsDrain(r, func(ctx context.Context, n int) (string, error) {
-			ran.Add(workqueue.JobID(ctx))
-			return jobsItoa(ctx, n)
-		})
+		ran := jobsRun(r, 1)
 		q := jobsProducer[int, string](r.Backend())
 		ids.Add(jobsAdd(r, q, 9, workqueue.WithUniqueKey("report: May/2030 ✓", time.Hour)))
-		rig.Equal(r, "ids", slices.Compact(ids.All()), ran.All())
+		rig.Equal(r, "ids", slices.Compact(ids.All()), ran)
 		jobsAwaitCounts(r, q, workqueue.Counts{Completed: 1})
 
 		brief := workqueue.WithUniqueKey("brief", 300*time.Millisecond)
@@ -387,15 +398,11 @@ var _ = scenarios(
 		unrecorded, err := dying.Add(r.Context(), 10)
 		workqueueIs(r, err, rig.ErrInjected)
 
-		ran := &rig.List[int]{}
-		jobsDrain(r, func(ctx context.Context, n int) (string, error) {
-			ran.Add(n)
-			return jobsItoa(ctx, n)
-		})
+		ran := jobsRun(r, 11)
 		for n, id := range append(ids, unrecorded) {
 			rig.Equal(r, "result", jobsAwait(r, q, id, workqueue.Completed).Output, strconv.Itoa(n))
 		}
-		rig.Equal(r, "runs", len(ran.All()), 11)
+		rig.Equal(r, "runs", len(ran), 11)
 	}},
 
 	rig.Scenario{Name: "a job runs once though its message is doubled and every write loses its response", Run: func(r *rig.Rig) {

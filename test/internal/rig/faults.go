@@ -25,6 +25,8 @@ type Call struct {
 	// Messages is set for a send, and Ops for a write.
 	Messages []transport.Message
 	Ops      []persistence.Op
+	// Ended is set for a receive, and is closed when its context ends.
+	Ended <-chan struct{}
 
 	received *int
 }
@@ -79,7 +81,7 @@ type faultyReceiver struct {
 }
 
 func (f faultyReceiver) Receive(ctx context.Context, limit int, wait time.Duration) ([]transport.Delivery, error) {
-	call := Call{Name: "receive", received: new(int)}
+	call := Call{Name: "receive", Ended: ctx.Done(), received: new(int)}
 	batch, err := intercept(f.around, call, func() ([]transport.Delivery, error) {
 		batch, err := f.Receiver.Receive(ctx, limit, wait)
 		*call.received = len(batch)

@@ -106,10 +106,13 @@ func (r *Rig) Enqueue(queue string, body []byte) {
 }
 
 // Listen opens a bare receiver. The caller closes it.
-func (r *Rig) Listen(queue string, lease time.Duration) transport.Receiver {
+func (r *Rig) Listen(queue string, lease time.Duration) (receiver transport.Receiver) {
 	r.Helper()
-	receiver, err := r.Storage().Transport.Listen(r.Context(), r.Storage().Queue(queue), transport.ListenOptions{Lease: lease, Prefetch: 1})
-	r.Must(err)
+	// A queue that another process has just made may not take receivers yet.
+	r.Must(r.Storage().Patient().Retry(r.Context(), func() (err error) {
+		receiver, err = r.Storage().Transport.Listen(r.Context(), r.Storage().Queue(queue), transport.ListenOptions{Lease: lease, Prefetch: 1})
+		return err
+	}))
 	return receiver
 }
 
@@ -143,7 +146,8 @@ func (r *Rig) Depth(queue string) int {
 }
 
 // Drain waits for a service's queue to empty and stops its container, after
-// which a scenario can tell that something did not happen.
+// which a scenario can tell that something did not happen. Await what must happen
+// first: a message that is delayed is hidden from Depth on RabbitMQ.
 func (r *Rig) Drain(service string, c *handlers.HandlersContainer) {
 	r.Helper()
 	for {
