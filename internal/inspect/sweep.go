@@ -63,13 +63,9 @@ func (in *Inspector) sweep(ctx context.Context, queue string, limit int, visit f
 	}
 	// The bound ends a sweep of a queue that fills as fast as it is read.
 	limit = min(limit, 2*counts.Total+batchSize)
-	var receiver transport.Receiver
 	// A queue that another process has just made may not take receivers yet.
-	err = in.backend.Patient().Retry(ctx, func() (err error) {
-		receiver, err = in.backend.Transport.Listen(ctx, in.backend.Queue(queue), transport.ListenOptions{
-			Lease: sweepLease, Prefetch: min(limit, counts.Total+1), MustExist: true,
-		})
-		return err
+	receiver, err := in.backend.Patient().Listen(ctx, in.backend.Queue(queue), transport.ListenOptions{
+		Lease: sweepLease, Prefetch: min(limit, counts.Total+1), MustExist: true,
 	})
 	if err != nil {
 		return 0, err

@@ -86,12 +86,9 @@ func Start(ctx context.Context, c Config) (*Loop, error) {
 	return l, nil
 }
 
-func (l *Loop) listen(ctx context.Context, prefetch int) error {
+func (l *Loop) listen(ctx context.Context, prefetch int) (err error) {
 	queue := l.Backend.Queue(l.Queue)
-	err := l.Backend.Retry(ctx, func() (err error) {
-		l.receiver, err = l.Backend.Transport.Listen(ctx, queue, transport.ListenOptions{Lease: l.Lease, Prefetch: prefetch, Temporary: l.Temporary})
-		return err
-	})
+	l.receiver, err = l.Backend.Listen(ctx, queue, transport.ListenOptions{Lease: l.Lease, Prefetch: prefetch, Temporary: l.Temporary})
 	if err != nil {
 		return fmt.Errorf("opening the queue %s: %w", queue, err)
 	}

@@ -45,6 +45,15 @@ func isOutage(err error) bool {
 		!errors.Is(err, persistence.ErrNotFound) && !errors.Is(err, claimcheck.ErrNotFound)
 }
 
+// Listen opens a receiver on a queue, given by its full name.
+func (b *Backend) Listen(ctx context.Context, queue string, o transport.ListenOptions) (receiver transport.Receiver, err error) {
+	err = b.Retry(ctx, func() (err error) {
+		receiver, err = b.Transport.Listen(ctx, queue, o)
+		return err
+	})
+	return receiver, err
+}
+
 // Enqueue sends messages and returns the outcome of each.
 func (b *Backend) Enqueue(ctx context.Context, msgs []transport.Message) transport.BatchError {
 	outcomes := make(transport.BatchError, len(msgs))

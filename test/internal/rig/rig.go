@@ -106,13 +106,11 @@ func (r *Rig) Enqueue(queue string, body []byte) {
 }
 
 // Listen opens a bare receiver. The caller closes it.
-func (r *Rig) Listen(queue string, lease time.Duration) (receiver transport.Receiver) {
+func (r *Rig) Listen(queue string, lease time.Duration) transport.Receiver {
 	r.Helper()
 	// A queue that another process has just made may not take receivers yet.
-	r.Must(r.Storage().Patient().Retry(r.Context(), func() (err error) {
-		receiver, err = r.Storage().Transport.Listen(r.Context(), r.Storage().Queue(queue), transport.ListenOptions{Lease: lease, Prefetch: 1})
-		return err
-	}))
+	receiver, err := r.Storage().Patient().Listen(r.Context(), r.Storage().Queue(queue), transport.ListenOptions{Lease: lease, Prefetch: 1})
+	r.Must(err)
 	return receiver
 }
 
