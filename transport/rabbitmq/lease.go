@@ -85,7 +85,7 @@ func (l *lease) release() {
 	s.mu.Lock()
 	l.consumer.held--
 	s.held--
-	s.acks++
+	s.hasSettled = true
 	s.mu.Unlock()
 }
 

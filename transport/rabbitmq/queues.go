@@ -57,14 +57,15 @@ func (c config) queueArguments(temporary time.Duration) amqp.Table {
 	return arguments
 }
 
-// inspect returns how many messages are ready, or ErrQueueNotFound.
-func (b *broker) inspect(ctx context.Context, queue string) (int, error) {
+// inspect returns how many messages are ready, or ErrQueueNotFound. One try is
+// enough to tell whether the queue exists.
+func (b *broker) inspect(ctx context.Context, queue string, tries int) (int, error) {
 	if err := checkName(queue); err != nil {
 		return 0, err
 	}
 	var found amqp.Queue
 	err := b.administer(ctx, func(ch *amqp.Channel) (err error) {
-		for range countTries {
+		for range tries {
 			asked := time.Now()
 			found, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
 			if err != nil || found.Messages+found.Consumers > 0 || time.Since(asked) < countTimeout {
@@ -92,7 +93,7 @@ func (b *broker) ensure(ctx context.Context, queue string, mustExist bool, tempo
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	_, err := b.inspect(ctx, queue)
+	_, err := b.inspect(ctx, queue, 1)
 	if !errors.Is(err, transport.ErrQueueNotFound) || mustExist {
 		return err
 	}
@@ -112,7 +113,7 @@ func (b *broker) ensure(ctx context.Context, queue string, mustExist bool, tempo
 		err = b.administer(ctx, declare)
 	}
 	if hasCode(err, amqp.PreconditionFailed) {
-		if _, again := b.inspect(ctx, queue); again == nil {
+		if _, again := b.inspect(ctx, queue, 1); again == nil {
 			return nil // another client was first, with other arguments
 		}
 	}
@@ -128,7 +129,7 @@ func mayNotCreate(refusal error) error {
 
 // Count leaves out delayed and leased messages, of which AMQP tells nothing.
 func (b *broker) Count(ctx context.Context, queue string) (transport.Counts, error) {
-	ready, err := b.inspect(ctx, queue)
+	ready, err := b.inspect(ctx, queue, countTries)
 	return transport.Counts{Total: ready, Hidden: -1}, queueError(queue, err)
 }
 

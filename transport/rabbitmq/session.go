@@ -41,7 +41,7 @@ type session struct {
 	grown, active time.Time
 	ahead         []*lease
 	held          int // handed out and not settled
-	acks          int
+	hasSettled    bool
 }
 
 // consumer is a share of the prefetch window. The broker fixes a consumer's
@@ -189,10 +189,10 @@ func (s *session) giveBack(ctx context.Context) error {
 	for i, l := range s.ahead {
 		unseen[i] = l.message
 	}
-	acks := s.acks + len(unseen)
+	needsFlush := s.hasSettled || len(unseen) > 0
 	s.ahead = nil
 	s.mu.Unlock()
-	if err := s.replace(ctx, unseen); err != nil || acks == 0 {
+	if err := s.replace(ctx, unseen); err != nil || !needsFlush {
 		return err
 	}
 	return s.flushAcks(ctx)
