@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -31,7 +32,7 @@ func (w *World) newBackend(p *process) *backend.Backend {
 	}
 	d, b := driver{w, p}, storage.New()
 	b.Transport, b.Store, b.Blobs = queueDriver{d}, storeDriver{d}, blobDriver{d}
-	b.Logger, b.SuspectRunning = slog.New(slog.DiscardHandler), new(atomic.Bool)
+	b.Logger, b.SuspectSince = slog.New(slog.DiscardHandler), new(atomic.Pointer[time.Time])
 	var ids atomic.Uint64
 	b.NewID = func() string {
 		id := uuid.UUID{6: 0x80}

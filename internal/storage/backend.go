@@ -42,13 +42,14 @@ type Backend struct {
 	// A simulation replaces these three to make its runs repeatable.
 	NewID  func() string
 	Random func() float64
-	// SuspectRunning is shared by all that would die with this process.
-	SuspectRunning *atomic.Bool
+	// SuspectSince is when the running suspect began, or nil. It is shared by all
+	// that would die with this process.
+	SuspectSince *atomic.Pointer[time.Time]
 
 	patient bool
 }
 
-var suspectRunning atomic.Bool
+var suspectSince atomic.Pointer[time.Time]
 
 // New returns a back end with default settings and no drivers.
 func New() *Backend {
@@ -58,7 +59,7 @@ func New() *Backend {
 		Retention: 7 * 24 * time.Hour, TemporaryIdle: 5 * time.Minute,
 		Logger: slog.Default(),
 		NewID:  func() string { return uuid.Must(uuid.NewV7()).String() },
-		Random: rand.Float64, SuspectRunning: &suspectRunning,
+		Random: rand.Float64, SuspectSince: &suspectSince,
 	}
 }
 

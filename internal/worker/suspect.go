@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -55,18 +56,24 @@ func (m *message) runWatched(ctx context.Context) verdict {
 		}
 		progress.Deaths = 0
 	}
-	// Suspects wait in the queue, where another suspect cannot take them along.
-	if !progress.Suspect || !m.Backend.SuspectRunning.CompareAndSwap(false, true) {
+	// A random delay parts a suspect from those that it keeps dying with.
+	if !progress.Suspect || m.unexplained >= suspectAfter {
 		progress.Suspect = true
-		return verdict{fate: again, delay: time.Duration(m.Backend.Random() * float64(time.Second))}
+		return m.comeBackSoon()
 	}
-	defer m.Backend.SuspectRunning.Store(false)
 	defer m.turn.Share()
-	if err := m.turn.RunAlone(ctx); err != nil {
+	if err := m.isolate(ctx); errors.Is(err, errCrowded) {
+		return m.comeBackSoon()
+	} else if err != nil {
 		return m.verdictFor(err)
 	}
+	defer m.Backend.SuspectSince.Store(nil)
 	m.alone = true
 	return m.runNoted(ctx)
+}
+
+func (m *message) comeBackSoon() verdict {
+	return verdict{fate: again, delay: time.Duration(m.Backend.Random() * float64(time.Second))}
 }
 
 // runNoted counts the run as a death beforehand, and takes that back if it ends.

@@ -45,7 +45,7 @@ func (r *Rig) Intercepted(around Interceptor) *backend.Backend {
 	b.Transport = faultyTransport{b.Transport, around}
 	b.Store = faultyStore{b.Store, around}
 	b.Blobs = faultyBlobs{b.Blobs, around}
-	b.SuspectRunning = &atomic.Bool{}
+	b.SuspectSince = new(atomic.Pointer[time.Time])
 	return seam.Wrap[backend.Backend](&b)
 }
 
