@@ -108,7 +108,10 @@ func onServiceBus(t *testing.T, w *weather) site {
 	return site{
 		url:       strings.Replace(server.URL, server.Addr, w.proxy(t, server.Addr), 1),
 		directURL: server.URL, storeURL: sqliteIn(t.TempDir()),
-		lease: 5 * time.Second, faultSpacing: 120, // the shortest lock that Service Bus has
+		lease: 5 * time.Second, // the shortest lock that Service Bus has
+		// Every second fault is a cut, and opening a worker's links takes about 250
+		// reads. A connection must outlive that for any work to get done.
+		faultSpacing: 400,
 	}
 }
 
