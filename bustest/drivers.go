@@ -9,12 +9,12 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/claimcheck"
+	"github.com/sagabus/sagabus/internal/lineup"
 	"github.com/sagabus/sagabus/internal/seam"
 	"github.com/sagabus/sagabus/internal/storage"
 	"github.com/sagabus/sagabus/persistence"
@@ -32,7 +32,7 @@ func (w *World) newBackend(p *process) *backend.Backend {
 	}
 	d, b := driver{w, p}, storage.New()
 	b.Transport, b.Store, b.Blobs = queueDriver{d}, storeDriver{d}, blobDriver{d}
-	b.Logger, b.SuspectSince = slog.New(slog.DiscardHandler), new(atomic.Pointer[time.Time])
+	b.Logger, b.Suspects = slog.New(slog.DiscardHandler), new(lineup.Line)
 	var ids atomic.Uint64
 	b.NewID = func() string {
 		id := uuid.UUID{6: 0x80}

@@ -8,13 +8,13 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
-	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/sagabus/sagabus/claimcheck"
 	"github.com/sagabus/sagabus/internal/collect"
+	"github.com/sagabus/sagabus/internal/lineup"
 	"github.com/sagabus/sagabus/internal/names"
 	"github.com/sagabus/sagabus/internal/settings"
 	"github.com/sagabus/sagabus/persistence"
@@ -42,14 +42,13 @@ type Backend struct {
 	// A simulation replaces these three to make its runs repeatable.
 	NewID  func() string
 	Random func() float64
-	// SuspectSince is when the running suspect began, or nil. It is shared by all
-	// that would die with this process.
-	SuspectSince *atomic.Pointer[time.Time]
+	// Suspects is shared by all that would die with this process.
+	Suspects *lineup.Line
 
 	patient bool
 }
 
-var suspectSince atomic.Pointer[time.Time]
+var suspects lineup.Line
 
 // New returns a back end with default settings and no drivers.
 func New() *Backend {
@@ -59,7 +58,7 @@ func New() *Backend {
 		Retention: 7 * 24 * time.Hour, TemporaryIdle: 5 * time.Minute,
 		Logger: slog.Default(),
 		NewID:  func() string { return uuid.Must(uuid.NewV7()).String() },
-		Random: rand.Float64, SuspectSince: &suspectSince,
+		Random: rand.Float64, Suspects: &suspects,
 	}
 }
 

@@ -61,13 +61,13 @@ func (m *message) runWatched(ctx context.Context) verdict {
 		progress.Suspect = true
 		return m.comeBackSoon()
 	}
-	defer m.turn.Share()
-	if err := m.isolate(ctx); errors.Is(err, errCrowded) {
+	release, err := m.isolate(ctx)
+	defer release()
+	if errors.Is(err, errCrowded) {
 		return m.comeBackSoon()
 	} else if err != nil {
 		return m.verdictFor(err)
 	}
-	defer m.Backend.SuspectSince.Store(nil)
 	m.alone = true
 	return m.runNoted(ctx)
 }

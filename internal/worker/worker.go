@@ -19,6 +19,7 @@ import (
 	"github.com/sagabus/sagabus/internal/dispatch"
 	"github.com/sagabus/sagabus/internal/envelope"
 	"github.com/sagabus/sagabus/internal/foreign"
+	"github.com/sagabus/sagabus/internal/lineup"
 	"github.com/sagabus/sagabus/internal/names"
 	"github.com/sagabus/sagabus/internal/receive"
 	"github.com/sagabus/sagabus/internal/storage"
@@ -58,6 +59,9 @@ type Worker struct {
 	// Budget counts BodyBudget.
 	Budget   *semaphore.Weighted
 	Counters Counters
+
+	// suspects is this worker's party in Backend.Suspects.
+	suspects lineup.Party
 }
 
 // Counters count what became of messages since the start.

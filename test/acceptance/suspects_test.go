@@ -102,6 +102,33 @@ var _ = scenarios(
 		got.Await(r, 2)
 	}},
 
+	rig.Scenario{Name: "only one container of a process stops its intake for a suspect", Run: func(r *rig.Rig) {
+		bodies, services := suspects(r, 2), []string{"left", "right"}
+		b, requeues := watching(r, "requeue")
+		var began rig.List[string]
+		gate := make(chan struct{})
+		for _, service := range services {
+			c := r.Container(service, handlers.WithBackend(b))
+			handlers.RegisterFunc(c, func(_ context.Context, _ *bus.Bus, m Note) error {
+				began.Add(m.Text)
+				return waitFor(r.Context(), gate)
+			})
+			r.Start(c)
+			r.Send(Note{"busy"}, service)
+		}
+		began.Await(r, 2)
+		for i, service := range services {
+			r.Enqueue(service, bodies[i])
+		}
+		requeues.Await(r, 1)
+		for _, service := range services {
+			r.Send(Note{"innocent"}, service)
+		}
+		rig.Equal(r, "begun", began.Await(r, 3), []string{"busy", "busy", "innocent"})
+		close(gate)
+		began.Await(r, 6)
+	}},
+
 	rig.Scenario{Name: "a host's suspect is sent anew while another suspect runs", Run: func(r *rig.Rig) {
 		bodies := suspects(r, 2)
 		b, sends := watching(r, "send")

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync/atomic"
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/claimcheck"
+	"github.com/sagabus/sagabus/internal/lineup"
 	"github.com/sagabus/sagabus/internal/seam"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/transport"
@@ -45,7 +45,7 @@ func (r *Rig) Intercepted(around Interceptor) *backend.Backend {
 	b.Transport = faultyTransport{b.Transport, around}
 	b.Store = faultyStore{b.Store, around}
 	b.Blobs = faultyBlobs{b.Blobs, around}
-	b.SuspectSince = new(atomic.Pointer[time.Time])
+	b.Suspects = new(lineup.Line)
 	return seam.Wrap[backend.Backend](&b)
 }
 
