@@ -43,13 +43,7 @@ var _ = scenarios(
 	}},
 
 	rig.Scenario{Name: "a body that cannot be had or does not fit goes to poison at once", Run: func(r *rig.Rig) {
-		var opened rig.List[bool]
-		b := r.Intercepted(func(c rig.Call, do func() error) error {
-			if c.Name == "open" {
-				opened.Add(true)
-			}
-			return do()
-		})
+		b, opened := r.Watched("open")
 		c := r.Container("notes", handlers.WithBackend(b), handlers.WithBackoff(func(int) time.Duration { return time.Hour }))
 		got := rig.Collect[Note](c)
 		r.Start(c)

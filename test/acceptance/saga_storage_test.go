@@ -152,13 +152,8 @@ var _ = scenarios(
 	}},
 
 	rig.Scenario{Name: "an older build leaves a newer build's saga data alone, and spends no attempt", Run: func(r *rig.Rig) {
-		var waits rig.List[bool]
-		old := sagaOn(r.Container("orders", handlers.WithMaxAttempts(1), handlers.WithBackend(r.Intercepted(func(c rig.Call, do func() error) error {
-			if c.Name == "requeue" {
-				waits.Add(true)
-			}
-			return do()
-		}))), sagaQuiet)
+		b, waits := r.Watched("requeue")
+		old := sagaOn(r.Container("orders", handlers.WithMaxAttempts(1), handlers.WithBackend(b)), sagaQuiet)
 		c := sagaBuild2(r)
 		sagaInvoke(r, old, sagaStart{"k", "start"})
 		sagaInvoke(r, c, sagaNextV2{"k", "upgraded"})

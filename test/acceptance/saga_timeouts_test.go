@@ -108,13 +108,7 @@ var _ = scenarios(
 	}},
 
 	rig.Scenario{Name: "a message that beats its starter waits and spends no attempt", Run: func(r *rig.Rig) {
-		var waits rig.List[bool]
-		b := r.Intercepted(func(c rig.Call, do func() error) error {
-			if c.Name == "requeue" {
-				waits.Add(true)
-			}
-			return do()
-		})
+		b, waits := r.Watched("requeue")
 		r.Start(sagaOn(r.Container("orders", handlers.WithBackend(b), handlers.WithMaxAttempts(1)), sagaQuiet))
 		r.Send(sagaNext{"k", "early"}, "orders")
 		waits.Await(r, 2)

@@ -27,19 +27,8 @@ func suspects(r *rig.Rig, n int) (bodies [][]byte) {
 	return bodies
 }
 
-// watching opens the back end as a process of its own, and lists its calls of one name.
-func watching(r *rig.Rig, name string) (*backend.Backend, *rig.List[rig.Call]) {
-	calls := new(rig.List[rig.Call])
-	return r.Intercepted(func(c rig.Call, do func() error) error {
-		if c.Name == name {
-			calls.Add(c)
-		}
-		return do()
-	}), calls
-}
-
 // holdSuspect returns once a suspect runs in a container of its own.
-func holdSuspect(r *rig.Rig, b *backend.Backend, suspect []byte) (release func()) {
+func holdSuspect(r *rig.Rig, b *backend.Backend) (release func()) {
 	var began rig.List[bool]
 	gate := make(chan struct{})
 	c := r.Container("slow", handlers.WithBackend(b))
@@ -47,7 +36,7 @@ func holdSuspect(r *rig.Rig, b *backend.Backend, suspect []byte) (release func()
 		began.Add(true)
 		return waitFor(r.Context(), gate)
 	})
-	r.Enqueue("slow", suspect)
+	r.Enqueue("slow", suspects(r, 1)[0])
 	r.Start(c)
 	began.Await(r, 1)
 	return func() { close(gate) }
@@ -59,7 +48,7 @@ var _ = scenarios(
 		for _, body := range suspects(r, n) {
 			r.Enqueue("notes", body)
 		}
-		b, requeues := watching(r, "requeue")
+		b, requeues := r.Watched("requeue")
 		c := r.Container("notes", handlers.WithBackend(b))
 		var running atomic.Int64
 		var levels rig.List[int64]
@@ -79,7 +68,7 @@ var _ = scenarios(
 		r.Enqueue("notes", suspects(r, 1)[0])
 		deliverInVain(r, "notes")
 		deliverInVain(r, "notes")
-		b, requeues := watching(r, "requeue")
+		b, requeues := r.Watched("requeue")
 		c := r.Container("notes", handlers.WithBackend(b))
 		got := rig.Collect[Note](c)
 		r.Start(c)
@@ -88,13 +77,12 @@ var _ = scenarios(
 	}},
 
 	rig.Scenario{Name: "a slow suspect holds back another container's suspects, but not its other messages", Run: func(r *rig.Rig) {
-		bodies := suspects(r, 2)
-		b, requeues := watching(r, "requeue")
-		release := holdSuspect(r, b, bodies[0])
+		b, requeues := r.Watched("requeue")
+		release := holdSuspect(r, b)
 		c := r.Container("notes", handlers.WithBackend(b))
 		got := rig.Collect[Note](c)
 		r.Start(c)
-		r.Enqueue("notes", bodies[1])
+		r.Enqueue("notes", suspects(r, 1)[0])
 		requeues.Await(r, 2)
 		r.Send(Note{"innocent"}, "notes")
 		rig.Equal(r, "handled meanwhile", texts(got.Await(r, 1)), []string{"innocent"})
@@ -104,7 +92,7 @@ var _ = scenarios(
 
 	rig.Scenario{Name: "only one container of a process stops its intake for a suspect", Run: func(r *rig.Rig) {
 		bodies, services := suspects(r, 2), []string{"left", "right"}
-		b, requeues := watching(r, "requeue")
+		b, requeues := r.Watched("requeue")
 		var began rig.List[string]
 		gate := make(chan struct{})
 		for _, service := range services {
@@ -130,12 +118,11 @@ var _ = scenarios(
 	}},
 
 	rig.Scenario{Name: "a host's suspect is sent anew while another suspect runs", Run: func(r *rig.Rig) {
-		bodies := suspects(r, 2)
-		b, sends := watching(r, "send")
-		release := holdSuspect(r, b, bodies[0])
+		b, sends := r.Watched("send")
+		release := holdSuspect(r, b)
 		c := r.Container("notes", handlers.WithBackend(b))
 		got := rig.Collect[Note](c)
-		r.Must(c.Handle(r.Context(), bodies[1]))
+		r.Must(c.Handle(r.Context(), suspects(r, 1)[0]))
 		rig.Equal(r, "runs and sends", []int{len(got.All()), len(sends.All())}, []int{0, 1})
 		release()
 		r.Start(c)

@@ -49,6 +49,17 @@ func (r *Rig) Intercepted(around Interceptor) *backend.Backend {
 	return seam.Wrap[backend.Backend](&b)
 }
 
+// Watched is Intercepted, with a list of the calls of one name as they begin.
+func (r *Rig) Watched(name string) (*backend.Backend, *List[Call]) {
+	calls := new(List[Call])
+	return r.Intercepted(func(c Call, do func() error) error {
+		if c.Name == name {
+			calls.Add(c)
+		}
+		return do()
+	}), calls
+}
+
 func intercept[T any](around Interceptor, c Call, do func() (T, error)) (result T, err error) {
 	err = around(c, func() (err error) {
 		result, err = do()
