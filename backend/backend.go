@@ -1,6 +1,7 @@
 // Package backend turns a URL or the environment into a transport, a store and
 // a blob store. Azure Storage and the embedded SQLite file are built in; every
-// other driver comes with a blank import of its package.
+// other driver comes with a blank import of its package. The build tags
+// sagabus_noazure and sagabus_nosqlite leave the built-in drivers out.
 package backend
 
 import (
@@ -10,17 +11,11 @@ import (
 	"fmt"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	_ "github.com/sagabus/sagabus/claimcheck/azureblob" // built in
-	_ "github.com/sagabus/sagabus/claimcheck/sqlite"    // built in
-	"github.com/sagabus/sagabus/internal/drivers"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/persistence"
-	_ "github.com/sagabus/sagabus/persistence/azuretable" // built in
-	_ "github.com/sagabus/sagabus/persistence/sqlite"     // built in
 	"github.com/sagabus/sagabus/transport"
-	_ "github.com/sagabus/sagabus/transport/azurequeue" // built in
-	_ "github.com/sagabus/sagabus/transport/sqlite"     // built in
 )
 
 var (
@@ -57,6 +52,7 @@ func New(t transport.Transport, s persistence.Store, b claimcheck.Store, opts ..
 // Open opens the back end at a URL or a connection string:
 //
 //	sqlite:PATH
+//	postgres://HOST/DATABASE
 //	a storage connection string, UseDevelopmentStorage=true, or azure://ACCOUNT
 //	redis://HOST or rediss://HOST
 //	amqp://HOST or amqps://HOST
@@ -85,19 +81,19 @@ func (c *config) open(ctx context.Context, url string) (err error) {
 		}
 	}()
 	storeURL := cmp.Or(c.storeURL, url)
-	queues, _, err := openRole(ctx, c, "transport", transport.Driver, url, true)
+	queues, _, err := openRole[transport.Transport](ctx, c, "transport", url, true)
 	if err != nil {
 		return err
 	}
-	c.Transport = queues
-	store, hint, err := openRole(ctx, c, "persistence", persistence.Driver, storeURL, c.storeURL != "")
+	c.Transport, c.Address = queues, addressOf(url)
+	store, hint, err := openRole[persistence.Store](ctx, c, "persistence", storeURL, c.storeURL != "")
 	if err != nil {
 		return err
 	}
 	if c.Store = store; store == nil {
 		c.Store = storage.NoStore{Err: fmt.Errorf("%w%s", storage.ErrNoStore, hint)}
 	}
-	blobs, hint, err := openRole(ctx, c, "claimcheck", claimcheck.Driver, cmp.Or(c.blobURL, storeURL), c.blobURL != "")
+	blobs, hint, err := openRole[claimcheck.Store](ctx, c, "claimcheck", cmp.Or(c.blobURL, storeURL), c.blobURL != "")
 	if err != nil {
 		return err
 	}
@@ -109,14 +105,12 @@ func (c *config) open(ctx context.Context, url string) (err error) {
 
 // openRole returns a zero driver, and perhaps a hint at an import, if the role
 // is optional and the URL's scheme does not fill it.
-func openRole[T any](ctx context.Context, c *config, role string, find func(string) func(context.Context, string, drivers.Settings) (T, error),
-	rawURL string, isRequired bool,
-) (driver T, hint string, err error) {
+func openRole[T any](ctx context.Context, c *config, role, rawURL string, isRequired bool) (driver T, hint string, err error) {
 	at, err := parse(rawURL)
 	if err != nil {
 		return driver, "", err
 	}
-	open := find(at.scheme)
+	open := drivers.Find[T](at.scheme)
 	switch path := at.importPath(role); {
 	case open == nil && isRequired:
 		return driver, "", at.missingDriver(role)

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/settings"
+	"github.com/sagabus/sagabus/internal/interop/settings"
+	"github.com/sagabus/sagabus/internal/message/seam"
 )
 
 const defaultURL = "sqlite:.sagabus/bus.db"
@@ -35,6 +35,7 @@ func FromEnv(ctx context.Context, opts ...Option) (*Backend, error) {
 	c := configure(append([]Option{
 		WithStore(s.Get("SAGABUS_STORE_URL").Value), WithBlobs(s.Get("SAGABUS_BLOB_URL").Value), WithPrefix(s.Get("SAGABUS_PREFIX").Value),
 		WithAzureCredential(connection.Credential),
+		keyList("SAGABUS_KEYS", s.Get("SAGABUS_KEYS").Value), WithUnencrypted(s.Get("SAGABUS_UNENCRYPTED").Value),
 	}, opts...))
 	url, origin, level, message := connection.Value, connection.Origin, slog.LevelInfo, "Sagabus opened its back end"
 	if url == "" {
@@ -51,6 +52,9 @@ func FromEnv(ctx context.Context, opts ...Option) (*Backend, error) {
 		if at, err := parse(role[1]); err == nil {
 			chosen = append(chosen, slog.String(role[0], at.String()))
 		}
+	}
+	if c.Keys != nil {
+		chosen = append(chosen, slog.Any("keys", c.Keys.IDs()), slog.Bool("encrypting", c.Keys.IsSealing()))
 	}
 	c.Logger.LogAttrs(ctx, level, message, chosen...)
 	return seam.Wrap[Backend](c.Backend), nil

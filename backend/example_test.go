@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/demo"
+	"github.com/sagabus/sagabus/example/demo"
 )
 
 func ExampleOpen() {

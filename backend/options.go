@@ -7,11 +7,10 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
-
-	"github.com/sagabus/sagabus/internal/drivers"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seal"
+	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 // Option configures a back end. A bad value makes Open and FromEnv fail.
@@ -22,17 +21,21 @@ type config struct {
 	driver            drivers.Settings
 	storeURL, blobURL string
 	advised           map[string]bool
+	// readKeys is that of the last option that gave keys, which keysFrom names.
+	readKeys func() (*seal.Ring, error)
+	keysFrom string
 }
 
 func configure(opts []Option) *config {
 	c := &config{Backend: storage.New(), advised: map[string]bool{}}
+	sealingFromEnv(c)
 	for _, opt := range opts {
 		opt(c)
 	}
 	c.driver.Logger = c.Logger
 	var err error
 	c.Prefix, err = names.Prefix(c.Prefix)
-	c.fail(err,
+	c.fail(err, c.loadKeys(),
 		positive("WithMaxBodySize", c.MaxBody), positive("WithMaxHeaderSize", c.MaxHeaders),
 		positive("WithRetention", c.Retention), positive("WithTemporaryQueueIdle", c.TemporaryIdle))
 	return c
@@ -62,12 +65,6 @@ func WithPrefix(prefix string) Option { return func(c *config) { c.Prefix = pref
 // WithoutCreate stops queues, tables and containers from being created on first
 // use, for accounts that may not. Using a missing one is then an error.
 func WithoutCreate() Option { return func(c *config) { c.driver.NoCreate = true } }
-
-// WithAzureCredential signs in to azure://ACCOUNT and sb://NAMESPACE. The
-// default is Azure's default credential chain.
-func WithAzureCredential(credential azcore.TokenCredential) Option {
-	return func(c *config) { c.driver.Credential = credential }
-}
 
 // WithTLS configures TLS connections, for a private authority or a client
 // certificate. The default trusts the system's roots.

@@ -4,14 +4,18 @@
 // A message is any JSON-encodable named type, sent as a value or a pointer.
 // Its wire name is "package.Type", or what its MessageName() string method
 // returns. A generic type must have that method.
+//
+// A message arrives as it was sent, or its send fails with a permanent error that
+// names the field: one that is set but unexported, a set interface such as an error,
+// or a string that is not UTF-8. Tag a field `json:"-"` if it may be lost.
 package bus
 
 import (
 	"log/slog"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/seam"
 )
 
 // Bus collects a handler's sends. They leave after the handler has returned
@@ -19,21 +23,19 @@ import (
 // returns [ErrFinished] afterwards. Package bustest makes one for unit tests.
 type Bus seam.Box[*collect.Collector]
 
-// Raw is a message in its encoded form. Send one to choose the wire name and
-// the bytes yourself. A handler for Raw takes every message that no other
-// handler or saga of its container has a type for.
-type Raw struct {
-	Type string
-	Body []byte
-}
+// Raw is a message in its encoded form, with the fields Type string and Body []byte.
+// Send one to choose the wire name and the bytes yourself; they arrive unchanged. A
+// handler for Raw takes every message that no other handler or saga of its container
+// has a type for.
+type Raw = collect.Raw
 
 // Token names a scheduled or a deferred message. It can be stored and sent.
 type Token string
 
 // Send sends a message to a service's queue. It fails for a bad name or
-// option, a message that is no JSON-encodable named type, and [ErrTooLarge].
+// option, a message that would not arrive as it is, and [ErrTooLarge].
 func (b *Bus) Send(msg any, service string, opts ...Option) error {
-	return seam.Open(b).Send(collect.ToService, service, unwrap(msg), options(opts))
+	return seam.Open(b).Send(collect.ToService, service, msg, options(opts))
 }
 
 // Reply sends a message to whoever sent the current one. If that was a saga,
@@ -41,19 +43,19 @@ func (b *Bus) Send(msg any, service string, opts ...Option) error {
 // [ErrNoReplyAddress].
 func (b *Bus) Reply(msg any, opts ...Option) error {
 	c := seam.Open(b)
-	return c.Reply(collect.AskerOf(c.In.Envelope), unwrap(msg), options(opts))
+	return c.Reply(collect.AskerOf(c.In.Envelope), msg, options(opts))
 }
 
 // Publish sends a copy of an event to every service that subscribes to the
 // topic, which may be none. It fails as Send does.
 func (b *Bus) Publish(msg any, topic string, opts ...Option) error {
-	return seam.Open(b).Send(collect.ToTopic, topic, unwrap(msg), options(opts))
+	return seam.Open(b).Send(collect.ToTopic, topic, msg, options(opts))
 }
 
 // Schedule is Send with [At], and returns a token for [Bus.Cancel]. Cancelling
 // holds for the message's id, so schedule its replacement with another [WithID].
 func (b *Bus) Schedule(msg any, service string, at time.Time, opts ...Option) (Token, error) {
-	return token(seam.Open(b).Schedule(service, unwrap(msg), at, options(opts)))
+	return token(seam.Open(b).Schedule(service, msg, at, options(opts)))
 }
 
 // Cancel withdraws a scheduled message, unless its handling has begun. It
@@ -87,16 +89,6 @@ func (b *Bus) Forward(service string) error {
 // Logger returns the container's logger with the service, the handler, and the
 // message's type, id and correlation id.
 func (b *Bus) Logger() *slog.Logger { return seam.Open(b).Logger() }
-
-func unwrap(msg any) any {
-	if raw, ok := msg.(*Raw); ok && raw != nil {
-		return collect.Raw(*raw)
-	}
-	if raw, ok := msg.(Raw); ok {
-		return collect.Raw(raw)
-	}
-	return msg
-}
 
 func token(t collect.Token, err error) (Token, error) {
 	if err != nil {

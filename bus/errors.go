@@ -3,7 +3,7 @@ package bus
 import (
 	"time"
 
-	"github.com/sagabus/sagabus/internal/collect"
+	"github.com/sagabus/sagabus/internal/message/collect"
 )
 
 var (
@@ -35,3 +35,8 @@ func RetryAfter(d time.Duration, err error) error {
 	}
 	return &collect.RetryError{Err: err, After: d}
 }
+
+// Snooze returns an error that makes the message come again after d. No attempt is
+// spent, and nothing that the handler, step or job sent or changed takes effect. A
+// message type's own UnmarshalJSON may return it too, or [RetryAfter].
+func Snooze(d time.Duration) error { return &collect.SnoozeError{After: d} }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/example/demo"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/demo"
 	"github.com/sagabus/sagabus/sendonly"
 )
 

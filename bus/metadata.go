@@ -4,8 +4,8 @@ import (
 	"maps"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/seam"
 )
 
 // Metadata describes the message being handled. It may gain fields.
@@ -26,6 +26,10 @@ type Metadata struct {
 	// Topic is set for a published event, and Session by [InSession]. Subject
 	// is the CloudEvents attribute of an event from another program.
 	Topic, Session, Subject string
+	// ContentType is the "datacontenttype" of an event from another program, and
+	// Extensions are its attributes that Sagabus does not know, as text.
+	ContentType string
+	Extensions  map[string]string
 	// Resumed is true for a message that is back from [Bus.Defer].
 	Resumed bool
 	// DequeueCount is how often the queue has delivered the message, for any
@@ -56,7 +60,8 @@ func (b *Bus) Message() Metadata {
 		ID: e.ID, Type: e.Type, Source: e.Source, ReplyTo: e.ReplyTo,
 		CorrelationID: collect.Correlation(e), CausationID: e.CausationID,
 		Attempt: c.In.Attempt, SentAt: e.Time, ExpiresAt: e.ExpiresAt, Headers: maps.Clone(e.Headers),
-		Handler: c.Handler, Topic: e.Topic, Session: e.Session, Subject: e.Subject, Resumed: e.Round > 0,
+		Handler: c.Handler, Topic: e.Topic, Session: e.Session, Subject: e.Subject, Resumed: e.Deferrals > 0,
+		ContentType: e.ContentType, Extensions: e.Extensions(),
 		DequeueCount: c.In.Deliveries, InsertedAt: c.In.EnqueuedAt, NextVisibleAt: c.In.LeasedUntil,
 	}
 	if m.ExpiresAt.IsZero() {

@@ -3,7 +3,7 @@ package bus
 import (
 	"time"
 
-	"github.com/sagabus/sagabus/internal/collect"
+	"github.com/sagabus/sagabus/internal/message/collect"
 )
 
 // Option changes one send. A bad value makes that send return an error.
@@ -28,14 +28,10 @@ func WithID(id string) Option {
 	return func(o *collect.Options) { o.ID = &id }
 }
 
-// WithHeader adds a header. Name and value may be any UTF-8 text.
+// WithHeader adds a header. Name and value may be any UTF-8 text. It replaces an
+// earlier header whose name differs only in case.
 func WithHeader(name, value string) Option {
-	return func(o *collect.Options) {
-		if o.Headers == nil {
-			o.Headers = map[string]string{}
-		}
-		o.Headers[name] = value
-	}
+	return func(o *collect.Options) { o.Headers = collect.WithHeader(o.Headers, name, value) }
 }
 
 // WithTTL makes the message expire if it is not handled within d of being due.
@@ -56,6 +52,13 @@ func WithReplyTo(service string) Option {
 // cannot be combined with a delay.
 func InSession(key string) Option {
 	return func(o *collect.Options) { o.Session = &key }
+}
+
+// NewConversation gives the message its own id as its correlation id, so that it and
+// all that follows from it are traced apart from the sender's work. Its causation id
+// still names the message being handled, and its trace links to the sender's.
+func NewConversation() Option {
+	return func(o *collect.Options) { o.NewConversation = true }
 }
 
 func options(opts []Option) collect.Options { return collect.Apply(opts) }

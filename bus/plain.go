@@ -1,6 +1,6 @@
 package bus
 
-import "github.com/sagabus/sagabus/internal/collect"
+import "github.com/sagabus/sagabus/internal/message/collect"
 
 // Plain sends a message with no envelope, for a reader that is not Sagabus: a
 // string or bytes as they are, and anything else as JSON. On Storage Queues it is

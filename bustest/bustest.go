@@ -27,9 +27,10 @@ func Run(t *testing.T, scenario func(w *World)) {
 
 // Explore runs a scenario as [Run] does, once for each of many seeds. A seed
 // chooses the order of deliveries and storage calls, and up to four faults: a
-// message is duplicated, delayed, or held until a timeout is due; a call fails or
-// loses its response; storage is out of reach; a worker crashes, or freezes until
-// its lease has run out. The scenario should check what must hold even so.
+// message is duplicated, delayed, or held until a timeout is due; a copy stays in a
+// backlog past the retention period; a call fails or loses its response; storage is
+// out of reach; a worker crashes, or freezes until its lease has run out. The
+// scenario should check what must hold even so.
 //
 // If a schedule fails, the test fails with its trace and its seed. The same seed
 // gives the same trace, as long as the scenario, its handlers and the version of

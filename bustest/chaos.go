@@ -1,6 +1,7 @@
 package bustest
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -92,13 +93,17 @@ func (w *World) disturb(m *message) bool {
 		return false
 	}
 	kind := c.random.IntN(3)
+	if kind == 0 && c.random.IntN(3) == 0 && w.addLateCopy(m) {
+		return true
+	}
 	if kind == 0 {
 		w.add(&message{queue: m.queue, body: m.body, enqueuedAt: m.enqueuedAt, visibleAt: now})
 		w.addQueueNote("! duplicates %s", wire(m.body))
 		return true
 	}
+	m.backlogSince = cmp.Or(m.backlogSince, now)
 	rivals := slices.DeleteFunc(slices.Clone(w.messages), func(other *message) bool {
-		return !other.isScheduled || !other.visibleAt.After(now) || other.visibleAt.Sub(now) > c.maxDelay
+		return !other.isScheduled || !other.backlogSince.IsZero() || !other.visibleAt.After(now) || other.visibleAt.Sub(now) > c.maxDelay
 	})
 	if kind == 1 && len(rivals) > 0 {
 		rival := rivals[c.random.IntN(len(rivals))]

@@ -14,9 +14,9 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/lineup"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/driver/memory"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/persistence"
 )
 
@@ -32,7 +32,9 @@ func (w *World) newBackend(p *process) *backend.Backend {
 	}
 	d, b := driver{w, p}, storage.New()
 	b.Transport, b.Store, b.Blobs = queueDriver{d}, storeDriver{d}, blobDriver{d}
-	b.Logger, b.Suspects = slog.New(slog.DiscardHandler), new(lineup.Line)
+	b.Logger, b.Process = slog.New(slog.DiscardHandler), new(storage.Process)
+	b.Warned = nil // a test may leave a service out, and nobody reads the log
+	b.Parallel, b.Simulator = 1, simulator{d}
 	var ids atomic.Uint64
 	b.NewID = func() string {
 		id := uuid.UUID{6: 0x80}
@@ -47,6 +49,13 @@ func (w *World) newBackend(p *process) *backend.Backend {
 		defer mu.Unlock()
 		return random.Float64()
 	}
+	return seam.Wrap[backend.Backend](b)
+}
+
+// newArchive is not made by backend.New, so that no setting of the machine reaches a simulation.
+func newArchive() *backend.Backend {
+	b := storage.New()
+	b.Transport, b.Store, b.Blobs = memory.NewTransport(), memory.NewStore(), memory.NewBlobs()
 	return seam.Wrap[backend.Backend](b)
 }
 
@@ -90,6 +99,7 @@ func (d storeDriver) List(ctx context.Context, p persistence.Partition, from, to
 
 func (d storeDriver) Write(ctx context.Context, p persistence.Partition, ops []persistence.Op) (versions []persistence.Version, err error) {
 	err = d.runOf(ctx).call(kindOfWrite(ctx, ops), p.Name, func() (err error) {
+		d.runOf(ctx).archiveRows(p, ops)
 		versions, err = d.w.store.Write(ctx, p, ops)
 		return err
 	})
@@ -129,5 +139,8 @@ func (d blobDriver) Open(ctx context.Context, k claimcheck.Key) (content io.Read
 }
 
 func (d blobDriver) Delete(ctx context.Context, k claimcheck.Key) error {
-	return d.runOf(ctx).call(deleting, k.Name, func() error { return d.w.blobs.Delete(ctx, k) })
+	return d.runOf(ctx).call(deleting, k.Name, func() error {
+		d.runOf(ctx).archiveBlob(k)
+		return d.w.blobs.Delete(ctx, k)
+	})
 }

@@ -98,5 +98,5 @@ func ExampleFind() {
 	// 0s  payment/1  takes payment.Charge #1
 	// 0s  payment/1  takes payment.Charge #1
 	//
-	// To replay this schedule, pass bustest.WithSeed(10).
+	// To replay this schedule, pass bustest.WithSeed(5).
 }

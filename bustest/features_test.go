@@ -224,7 +224,7 @@ var guarantees = map[string]func(*bustest.World){
 		w.Settle()
 		expect(w, "status", bustest.Saga[Purchase](w, "shop", "purchase", "1").Status, saga.Compensating)
 		poison := w.Poisoned()
-		if len(poison) != 1 || poison[0].Body != `{"ID":"1"}` || poison[0].Error != "closed" || poison[0].Attempts != 5 {
+		if len(poison) != 1 || poison[0].Body != `{"ID":"1"}` || poison[0].Error != "closed" || poison[0].Attempts != 20 {
 			w.Fatalf("poison: %+v", poison)
 		}
 		isBankOpen = true

@@ -7,25 +7,30 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/codec"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/run/worker"
 	"github.com/sagabus/sagabus/transport"
 )
 
 // observer notes what each handler and step does.
 type observer struct{}
 
+func (observer) Delivered(context.Context, *envelope.Envelope) {}
+
 func (observer) Notice(ctx context.Context, e *envelope.Envelope, outcome worker.Outcome, why envelope.Failure) {
 	switch r := ctx.Value(runKey{}).(*run); outcome {
 	case worker.Poisoned:
 		r.note("moves %s to the poison queue: %s", labelOf(e), brief(why.Error))
+	case worker.Waiting:
+		r.note("sets %s aside: %s", labelOf(e), brief(why.Error))
 	case worker.Expired:
 		r.note("drops %s, which has expired", labelOf(e))
 	}
 }
 
-func (observer) Run(ctx context.Context, j *worker.Job, next func(context.Context) error) error {
+func (observer) Run(ctx context.Context, j *worker.Attempt, next func(context.Context) error) error {
 	r := ctx.Value(runKey{}).(*run)
 	r.setJob(j)
 	defer r.setJob(nil)
@@ -46,7 +51,7 @@ func (observer) Run(ctx context.Context, j *worker.Job, next func(context.Contex
 	return err
 }
 
-func (r *run) setJob(j *worker.Job) {
+func (r *run) setJob(j *worker.Attempt) {
 	r.w.mu.Lock()
 	defer r.w.mu.Unlock()
 	r.job, r.isStateNoted, r.areSendsNoted = j, false, false
@@ -111,8 +116,8 @@ func (r *run) noteSends() {
 }
 
 func (w *World) noteOwnSend(_ context.Context, m *bus.Outgoing) error {
-	body, _ := envelope.Encode(m.Message) // it has been encoded once already
-	if raw, isRaw := m.Message.(collect.Raw); isRaw {
+	body, _ := codec.Encode(m.Message) // it has been encoded once already
+	if raw, isRaw := m.Message.(bus.Raw); isRaw {
 		body = raw.Body
 	}
 	w.note(nil, "%s %s to %s %s", verb(m.Topic != ""), label{m.ID, m.Type}, cmp.Or(m.Service, m.Topic), brief(body))

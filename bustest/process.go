@@ -8,44 +8,53 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/service"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/run/worker"
 	"github.com/sagabus/sagabus/transport"
 )
 
-// host is a service that was started.
+// host is a build of a service that was started.
 type host struct {
 	container *service.Container
-	processes []*process
+	// build counts the starts of its service, from 1.
+	build int
+	// announcedAt is when it last told the other builds what it handles.
+	announcedAt time.Time
+	processes   []*process
+	// keptHouseAt is when its housekeeping last began.
+	keptHouseAt time.Time
+	marks       marks
 }
 
 // process is one wired copy of a service. It handles one delivery at a time,
 // since two would race for its ids outside the scheduler's control.
 type process struct {
+	host  *host
 	ready *service.Ready
-	// number counts the processes of its service, and rank those of the world.
+	// number counts the processes of its build, and rank those of the world.
 	number, rank int
 	current      *run
 	isDead       bool
 }
 
-// run is one delivery in a process.
+// run is one delivery, or one turn of housekeeping, in a process.
 type run struct {
 	*process
-	w      *World
-	lease  *lease
-	cancel context.CancelCauseFunc
+	w              *World
+	lease          *lease
+	cancel         context.CancelCauseFunc
+	isHousekeeping bool
 	// The worker is frozen, or its storage is out of reach, until these times.
 	frozenUntil, cutOffUntil time.Time
 	// job is the running route's, and these say what of it is in the trace.
-	job                         *worker.Job
+	job                         *worker.Attempt
 	isStateNoted, areSendsNoted bool
 }
 
 func (w *World) spawn(h *host) (*process, error) {
 	w.mu.Lock()
-	p := &process{number: len(h.processes) + 1, rank: len(w.processes) + 1}
+	p := &process{host: h, number: len(h.processes) + 1, rank: len(w.processes) + 1}
 	w.mu.Unlock()
 	config := h.container.Config
 	config.Backend = w.newBackend(p)
@@ -74,21 +83,35 @@ func (h *host) hasRoom(now time.Time) bool {
 	return busy < h.container.Config.Concurrency
 }
 
-func (h *host) idleProcess() *process {
+// processFor returns an idle process of a service, or starts one. It returns nil if
+// that has failed the scenario. The caller holds the mutex.
+func (w *World) processFor(h *host) *process {
 	for _, p := range h.processes {
 		if p.current == nil && !p.isDead {
 			return p
 		}
 	}
-	return nil
+	w.mu.Unlock()
+	p, err := w.spawn(h)
+	w.mu.Lock()
+	if err != nil {
+		w.giveUp("%v", err)
+	}
+	return p
+}
+
+func (w *World) newRun(p *process) (*run, context.Context) {
+	r := &run{process: p, w: w}
+	ctx, cancel := context.WithCancelCause(context.WithValue(w.ctx, runKey{}, r))
+	p.current, r.cancel = r, cancel
+	return r, ctx
 }
 
 // begin has a process handle a message. The caller holds the mutex.
 func (w *World) begin(p *process, m *message) {
-	r := &run{process: p, w: w}
-	ctx, cancel := context.WithCancelCause(context.WithValue(w.ctx, runKey{}, r))
+	r, ctx := w.newRun(p)
 	d := w.take(m, r, p.ready.Worker.Lease)
-	p.current, r.lease, r.cancel = r, m.holder, cancel
+	r.lease = m.holder
 	w.working.Go(func() {
 		defer r.finish()
 		r.noteDelivery(d)
@@ -155,6 +178,9 @@ func (r *run) call(what operation, key string, do func() error) error {
 	}
 	c, err := r.park(what, key)
 	switch {
+	case errors.Is(err, errOutage):
+		r.yield(string(what) + key) // goroutines that fail together draw their pauses in turn
+		return err
 	case err != nil:
 		return err
 	case c == nil:

@@ -40,12 +40,17 @@ type message struct {
 	enqueuedAt, visibleAt time.Time
 	// isScheduled tells a delay that was asked for from one that Settle waits out.
 	isScheduled bool
-	holder      *lease
+	// backlogSince is set while a fault keeps back a message that is due.
+	backlogSince time.Time
+	holder       *lease
+	// turn says which of a service's builds got it first.
+	turn int
 }
 
 // take leases a message. The caller holds the mutex.
 func (w *World) take(m *message, r *run, d time.Duration) transport.Delivery {
 	m.count++
+	m.backlogSince = time.Time{}
 	m.holder, m.isScheduled = &lease{w: w, message: m, run: r, length: d, isKept: r != nil}, false
 	m.visibleAt = time.Now().Add(d)
 	return transport.Delivery{ID: strconv.Itoa(m.number), Body: m.body, Count: m.count, EnqueuedAt: m.enqueuedAt, Until: m.visibleAt, Lease: m.holder}
@@ -97,7 +102,7 @@ func (l *lease) Requeue(_ context.Context, body []byte, delay time.Duration) err
 		if body != nil {
 			m.body = body
 		}
-		m.holder, m.visibleAt, m.isScheduled = nil, time.Now().Add(max(delay, 0)), delay > longestRetry
+		m.holder, m.visibleAt, m.isScheduled = nil, time.Now().Add(max(delay, 0)), delay > longestRetry || isLimitNotice(m.body)
 	})
 }
 
@@ -139,7 +144,7 @@ func (w *World) enqueue(m transport.Message) error {
 	}
 	now := time.Now()
 	w.exists[m.Queue] = true
-	w.add(&message{queue: m.Queue, body: m.Body, enqueuedAt: now, visibleAt: now.Add(max(m.Delay, 0)), isScheduled: m.Delay > 0})
+	w.add(&message{queue: m.Queue, body: m.Body, enqueuedAt: now, visibleAt: now.Add(max(m.Delay, 0)), isScheduled: isScheduled(m)})
 	w.poke()
 	return nil
 }

@@ -38,9 +38,18 @@ func (w *World) schedule() {
 			w.mu.Unlock()
 			return
 		}
+		if w.resumeYielded() || w.startSweep() {
+			w.mu.Unlock()
+			continue
+		}
 		if actions = w.possible(actions[:0]); len(actions) > 0 {
 			w.steps++
 			w.perform(w.chaos.choose(actions))
+			w.mu.Unlock()
+			continue
+		}
+		if w.visitSchedule() {
+			w.steps++
 			w.mu.Unlock()
 			continue
 		}
@@ -51,6 +60,18 @@ func (w *World) schedule() {
 			close(p.over)
 			w.mu.Unlock()
 			continue
+		}
+		// Housekeeping happens as time passes, and is no reason for it to pass.
+		if next = w.withTicks(next); !next.IsZero() {
+			at, hasStarted := w.startHousekeeping()
+			if hasStarted {
+				w.steps++
+				w.mu.Unlock()
+				continue
+			}
+			if !at.IsZero() && at.Before(next) {
+				next = at
+			}
 		}
 		w.mu.Unlock()
 		w.idle(next)
@@ -73,7 +94,7 @@ func (w *World) possible(actions []action) []action {
 		if !m.isVisible(now) {
 			continue
 		}
-		if h := w.hosts[m.queue]; h != nil && h.hasRoom(now) || w.listenerOf(m.queue) != nil {
+		if w.hasRoom(m.queue, now) || w.listenerOf(m.queue) != nil {
 			actions = append(actions, action{message: m})
 		}
 	}
@@ -106,7 +127,7 @@ func (w *World) outlook() (next time.Time, isQuiet bool) {
 	if w.pause != nil {
 		consider(w.pause.until)
 	}
-	return next, isQuiet
+	return next, isQuiet && !w.hasMovingLine()
 }
 
 // idle lets the clock run.
@@ -166,7 +187,7 @@ func (w *World) deliver(m *message) {
 	case w.deliveries > maxDeliveries:
 		w.giveUp("%d messages were delivered and more keep coming: look for handlers that answer each other for ever", maxDeliveries)
 		return
-	case isSettling && m.count >= maxRedeliveries:
+	case isSettling && m.count >= maxRedeliveries && !isLimitNotice(m.body):
 		w.giveUp("%s still waits after %d deliveries to %s, so the services never settle: mend what it waits for, or use Advance", m.envelope().Type, m.count, m.queue)
 		return
 	}
@@ -176,19 +197,9 @@ func (w *World) deliver(m *message) {
 		l.inbox <- w.take(m, nil, l.Lease)
 		return
 	}
-	h := w.hosts[m.queue]
-	p := h.idleProcess()
-	if p == nil {
-		var err error
-		w.mu.Unlock()
-		p, err = w.spawn(h)
-		w.mu.Lock()
-		if err != nil {
-			w.giveUp("%v", err)
-			return
-		}
+	if p := w.processFor(w.hostFor(m)); p != nil {
+		w.begin(p, m)
 	}
-	w.begin(p, m)
 }
 
 func (w *World) giveUp(format string, args ...any) {

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 // Message is an outgoing message. It may gain fields.
@@ -74,7 +74,7 @@ func pick[M any](sends []collect.Send, isWanted func(collect.Send) bool) (picked
 		if e == nil || name != "" && e.Type != name || !isWanted(s) {
 			continue
 		}
-		body, err := worker.Decode[M](e.Type, e.Data)
+		body, err := worker.Decode[M](e, e.Data)
 		if err != nil {
 			panic("bustest: " + err.Error())
 		}

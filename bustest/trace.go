@@ -10,7 +10,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/sagabus/sagabus/internal/envelope"
+	"github.com/sagabus/sagabus/internal/message/envelope"
 )
 
 const (
@@ -93,7 +93,7 @@ func (w *World) Trace() string {
 func (n note) actor() string {
 	switch {
 	case n.process != nil:
-		return fmt.Sprintf("%s/%d", n.process.ready.Worker.Service, n.process.number)
+		return fmt.Sprintf("%s/%d", n.process.host.name(), n.process.number)
 	case n.rank == 0:
 		return "queue"
 	}

@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/saga"
 )
 
@@ -56,12 +56,17 @@ type Outcome struct {
 	Status          saga.Status
 	Reason          string
 	Aliases, Groups []string
+	// Joins are those that the step opened or forked to.
+	Joins []string
 }
 
 // OutcomeOf returns what a step asked of an instance from [NewInstance].
 func OutcomeOf[D any](s *saga.Instance[D]) Outcome {
 	asked := effects(s.Bus)
 	o := Outcome{Status: saga.Running, Reason: asked.Reason, Aliases: asked.Aliases, Groups: asked.Groups}
+	for _, step := range asked.Joins {
+		o.Joins = append(o.Joins, step.Join)
+	}
 	if asked.Aborted {
 		o.Status = saga.Aborted
 	} else if asked.Completed {

@@ -12,10 +12,8 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/memory"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/driver/memory"
+	"github.com/sagabus/sagabus/internal/message/collect"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/sendonly"
 )
@@ -31,6 +29,8 @@ type World struct {
 	store   *memory.Store
 	blobs   *memory.Blobs
 	backend *backend.Backend
+	// archive holds the sagas that housekeeping has deleted.
+	archive *backend.Backend
 	client  *sendonly.Client
 	// changed tells the scheduler to look again, and played that the scenario is over.
 	changed, played chan struct{}
@@ -39,12 +39,19 @@ type World struct {
 	// mu is never held while anything waits, which would stop the virtual clock.
 	mu sync.Mutex
 	queues
-	// hosts is keyed by the queue that a service reads.
-	hosts     map[string]*host
-	processes []*process
-	parked    []*call
-	pause     *pause
-	isOver    bool
+	// hosts has the running builds that read each queue. builds counts those that
+	// were ever started, and turns the messages that they have shared.
+	hosts         map[string][]*host
+	builds, turns map[string]int
+	processes     []*process
+	parked        []*call
+	yielded       []*call
+	pause         *pause
+	relays        relays
+	isOver        bool
+	// timers are the schedules of the running builds, and idleSince is when only ticks were left to wait for.
+	timers    []*timer
+	idleSince time.Time
 	// steps counts the scheduler's decisions, and deliveries those that began one.
 	steps, deliveries int
 	sends             []collect.Send
@@ -56,10 +63,11 @@ func newWorld(ctx context.Context, c *chaos) *World {
 	w := &World{
 		began: time.Now(), chaos: c, store: memory.NewStore(), blobs: memory.NewBlobs(),
 		changed: make(chan struct{}, 1), played: make(chan struct{}),
-		queues: queues{exists: map[string]bool{}}, hosts: map[string]*host{},
+		queues: queues{exists: map[string]bool{}}, hosts: map[string][]*host{},
+		builds: map[string]int{}, turns: map[string]int{},
 	}
 	w.ctx, w.stop = context.WithCancel(ctx)
-	w.backend = w.newBackend(nil)
+	w.backend, w.archive = w.newBackend(nil), newArchive()
 	w.client = sendonly.New(w.backend, sendonly.WithOutgoingHook(w.noteOwnSend))
 	return w
 }
@@ -73,27 +81,6 @@ func (w *World) play(scenario func(*World)) {
 		}
 	}()
 	scenario(w)
-}
-
-// Start adds services, and stores their subscriptions. Pass containers that are
-// not started; their own back end is not used. Each simulated process of a service
-// runs its constructors anew. A wiring mistake fails the scenario.
-func (w *World) Start(containers ...*handlers.HandlersContainer) {
-	for _, c := range containers {
-		h := &host{container: seam.Open(c)}
-		p, err := w.spawn(h)
-		if err != nil {
-			w.Fatalf("%v", err)
-		}
-		queue := p.ready.Worker.Queue
-		w.mu.Lock()
-		isTaken := w.hosts[queue] != nil
-		w.hosts[queue], w.exists[queue] = h, true
-		w.mu.Unlock()
-		if isTaken {
-			w.Fatalf("the service %s is started twice: start it once, and it gets as many processes as it needs", queue)
-		}
-	}
 }
 
 // Send queues a message for a service. An error fails the scenario.
@@ -117,13 +104,14 @@ func (w *World) Backend() *backend.Backend { return w.backend }
 func (w *World) Context() context.Context { return w.ctx }
 
 // Settle runs the services until they are quiet. The clock moves as far as
-// retries, redeliveries and faults need. What remains are timeouts and delayed
-// messages that are not yet due, retries more than an hour off, and messages for
+// retries, limits, redeliveries and faults need. What remains are timeouts and delayed
+// messages that are not yet due, retries and turns more than an hour off, and messages for
 // services that were not started. If quiet never comes, the scenario fails.
 func (w *World) Settle() { w.wait(&pause{untilQuiet: true}) }
 
 // Advance moves the clock by exactly d, and runs all that is due on the way, each
-// at its time. No housekeeping runs, so finished sagas stay readable.
+// at its time. That includes recurring messages, and housekeeping, which deletes finished
+// sagas and forgets handled messages after the retention period of 7 days.
 func (w *World) Advance(d time.Duration) {
 	if d < 0 {
 		w.Fatalf("the clock cannot go back by %v: pass a positive duration to Advance", -d)
@@ -134,7 +122,8 @@ func (w *World) Advance(d time.Duration) {
 func (w *World) wait(p *pause) {
 	p.over = make(chan struct{})
 	w.mu.Lock()
-	w.pause = p
+	w.pause, w.idleSince = p, time.Time{}
+	w.wakeWaitingTimers()
 	w.mu.Unlock()
 	w.poke()
 	select {
@@ -146,9 +135,13 @@ func (w *World) wait(p *pause) {
 
 // Saga returns the instance with a key, of the saga that a service registered
 // under a name. Its Status is empty if there is none. Pass the saga's
-// [saga.Version], if it has one. Any other error fails the scenario.
+// [saga.Version], if it has one. Any other error fails the scenario. Unlike a
+// reader, it also shows a finished saga that housekeeping has deleted.
 func Saga[D any](w *World, service, name, key string, opts ...saga.Option) saga.Snapshot[D] {
 	snapshot, err := saga.NewReader[D](w.backend, service, name, opts...).Get(w.ctx, key)
+	if errors.Is(err, saga.ErrNotFound) {
+		snapshot, err = saga.NewReader[D](w.archive, service, name, opts...).Get(w.ctx, key)
+	}
 	if !errors.Is(err, saga.ErrNotFound) {
 		w.must(err)
 	}

@@ -100,7 +100,8 @@ func TestMistakesAreNamed(t *testing.T) {
 	for want, scenario := range map[string]func(*bustest.World){
 		"is not a service name": func(w *bustest.World) { w.Send(Note{}, "no such") },
 		"cannot start":          func(w *bustest.World) { w.Start(serviceWith("x", ignore)) },
-		"started twice":         func(w *bustest.World) { w.Start(serviceWith("twin", ignore), serviceWith(" Twin ", ignore)) },
+		"started twice":         func(w *bustest.World) { c := serviceWith("twin", ignore); w.Start(c, c) },
+		"is not running":        func(w *bustest.World) { w.Stop(serviceWith("idle", ignore)) },
 		"cannot go back":        func(w *bustest.World) { w.Advance(-time.Second) },
 		"panic: oops":           func(*bustest.World) { panic("oops") },
 		"cannot be a message":   func(w *bustest.World) { bustest.Sent[string](w) },

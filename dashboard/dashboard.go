@@ -22,7 +22,7 @@ type config struct {
 	hosts, services []string
 }
 
-// WithReadOnly hides the buttons that retry, edit and delete messages, and
+// WithReadOnly hides the buttons that change messages, services and sagas, and
 // refuses those requests. By default they are allowed.
 func WithReadOnly() Option { return func(c *config) { c.isReadOnly = true } }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/dashboard"
-	"github.com/sagabus/sagabus/internal/memory"
+	"github.com/sagabus/sagabus/internal/driver/memory"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -38,7 +38,7 @@ func TestOddRequestsGetAClearAnswer(t *testing.T) {
 		{"http://localhost/?view=delete&ref=m1&do=delete", "", http.StatusOK, "for good?"},
 		{"http://localhost/", "do=delete", http.StatusBadRequest, "neither a message nor a cause"},
 		{"http://localhost/", "do=delete&ref=m2", http.StatusNotFound, "no longer in the poison queue"},
-		{"http://localhost/", "do=edit&ref=m1&body={", http.StatusBadRequest, "not JSON"},
+		{"http://localhost/", "do=edit&ref=m1&body={", http.StatusBadRequest, "not JSON: line 1"},
 		{"http://localhost/", "do=edit&ref=m1&body=" + strings.Repeat("1", 9<<20), http.StatusBadRequest, "8 MiB"},
 	} {
 		request := httptest.NewRequest(http.MethodGet, c.url, strings.NewReader(c.form))

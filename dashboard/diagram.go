@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 )
 
 // The measures of a sequence diagram, in pixels.

@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"html/template"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/history"
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 // maxShown bounds a body or a saga's data on a page.
@@ -17,10 +16,10 @@ const maxShown = 256 << 10
 
 var templateFuncs = template.FuncMap{
 	"link": link, "tone": tone, "cut": cut, "brief": brief, "pretty": pretty, "rate": rate, "chart": chart,
-	"span": inspect.Span, "relative": inspect.Relative, "count": inspect.Count,
-	"exact":      func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
-	"clock":      func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
-	"number":     func(text string) int { n, _ := strconv.Atoi(text); return n },
+	"span": inspect.Span, "relative": inspect.Relative, "count": inspect.Count, "told": inspect.Told,
+	"exact":    func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
+	"clock":    func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
+	"shortKey": inspect.ShortKey, "shortID": shortID, "due": inspect.Due, "rows": rows,
 	"historyOff": func() string { return inspect.HistoryOff },
 }
 
@@ -38,17 +37,25 @@ func link(view string, pairs ...string) string {
 // tone returns the colour class of an outcome, a saga's status or a log level.
 func tone(state any) string {
 	switch fmt.Sprint(state) {
-	case string(history.Handled), "completed":
+	case string(worker.Handled), "completed":
 		return "good"
-	case string(history.Poisoned), "aborted", "ERROR":
+	case string(worker.Poisoned), "aborted", "terminated", "ERROR":
 		return "bad"
-	case string(history.Failed), string(history.Expired), "compensating", "WARN":
+	case string(worker.Failed), string(worker.Expired), "compensating", "WARN":
 		return "warn"
 	case "running":
 		return "busy"
 	}
 	return "quiet"
 }
+
+// failureRows is a table of failures on a page, whose links keep that page's filter.
+type failureRows struct {
+	Filter filter
+	Rows   []inspect.Failure
+}
+
+func rows(f filter, failed []inspect.Failure) failureRows { return failureRows{f, failed} }
 
 func cut(length int, text string) string {
 	if short := fmt.Sprintf("%.*s", length, text); len(short) < len(text) {

@@ -8,13 +8,12 @@ import (
 	"html/template"
 	"net/http"
 	"net/url"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/inspect"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 )
 
 //go:embed assets templates
@@ -32,10 +31,14 @@ type site struct {
 	inspector  *inspect.Inspector
 	prefix     string
 	isReadOnly bool
+	tasks      tasks
 }
 
 func newSite(b *backend.Backend, c config) http.Handler {
-	return &site{inspector: inspect.New(seam.Open(b), c.services...), prefix: seam.Open(b).Prefix, isReadOnly: c.isReadOnly}
+	return &site{
+		inspector: inspect.New(seam.Open(b), c.services...), prefix: seam.Open(b).Prefix, isReadOnly: c.isReadOnly,
+		tasks: tasks{servers: map[*http.Server]bool{}},
+	}
 }
 
 // page is what a view returns: a template with its data, or else a redirect.
@@ -45,6 +48,11 @@ type page struct {
 	// IsLive has the browser fetch the page again every few seconds.
 	IsLive   bool
 	redirect string
+	// status is 200 by default. reloads has the browser load the page anew each second.
+	status  int
+	reloads bool
+	// outlastedBy, if set, is closed when the work that the request began has ended.
+	outlastedBy <-chan struct{}
 }
 
 // request is what templates see of the site, the request and the page.
@@ -53,7 +61,10 @@ type request struct {
 	Prefix  string
 	CanAct  bool
 	Query   url.Values
+	Filter  filter
 	Content template.HTML
+	// Running and Ended are tasks.
+	Running, Ended []task
 }
 
 func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -75,17 +86,38 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		p, err = s.view(r)
 	}
-	status := http.StatusOK
+	status := cmp.Or(p.status, http.StatusOK)
 	switch {
 	case err != nil:
 		status, p = problem(err)
 	case p.redirect != "":
-		// Not http.Redirect, which would resolve it against a stripped path.
-		w.Header().Set("Location", p.redirect)
+		redirect(w, p)
+		return
+	case p.reloads:
+		w.Header().Set("Refresh", "1")
+	}
+	greet(w, r)
+	shown := request{page: p, Prefix: s.prefix, CanAct: !s.isReadOnly, Query: r.URL.Query(), Filter: filterOf(r.URL.Query())}
+	if r.Method == http.MethodPost {
+		shown.Filter = filterOf(r.PostForm)
+	}
+	shown.Running, shown.Ended = s.tasks.shown(r)
+	render(w, status, shown)
+}
+
+// redirect is not http.Redirect, which would resolve the address against a stripped path.
+func redirect(w http.ResponseWriter, p page) {
+	w.Header().Set("Location", p.redirect)
+	if p.outlastedBy == nil {
 		w.WriteHeader(http.StatusSeeOther)
 		return
 	}
-	render(w, status, request{page: p, Prefix: s.prefix, CanAct: !s.isReadOnly, Query: r.URL.Query()})
+	// The browser must know that the answer is whole, and not wait on this connection.
+	w.Header().Set("Content-Length", "0")
+	w.Header().Set("Connection", "close")
+	w.WriteHeader(http.StatusSeeOther)
+	_ = http.NewResponseController(w).Flush() // without that, the browser waits for the end
+	<-p.outlastedBy
 }
 
 func (s *site) view(r *http.Request) (page, error) {
@@ -99,19 +131,25 @@ func (s *site) view(r *http.Request) (page, error) {
 		return s.failures(ctx, q)
 	case "message":
 		return s.message(ctx, q)
-	case "delete":
-		return s.askToDelete(ctx, q)
+	case "delete", "retry":
+		return s.ask(ctx, q.Get("view"), q)
+	case "task":
+		return s.task(q), nil
+	case "confirm":
+		return s.confirm(ctx, q)
 	case "sagas":
 		return s.sagas(ctx, q)
 	case "saga":
 		return s.saga(ctx, q)
+	case "parts":
+		return s.parts(ctx, q)
 	case "trace":
-		return s.trace(ctx, q.Get("id"))
+		return s.trace(ctx, q)
 	case "topics":
 		subscriptions, err := s.inspector.Subscriptions(ctx, "")
 		return page{Template: "topics", Title: "Topics", Tab: "topics", Data: subscriptions}, err
 	case "find":
-		return s.find(ctx, strings.TrimSpace(q.Get("q")))
+		return s.find(ctx, q.Get("q"))
 	}
 	return page{}, inspect.NotFound("there is no such page")
 }

@@ -3,12 +3,13 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/url"
 	"slices"
 	"strings"
 
-	"github.com/sagabus/sagabus/internal/history"
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/ops/history"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 )
 
 type serviceRow struct {
@@ -18,10 +19,12 @@ type serviceRow struct {
 
 type overview struct {
 	Rows                    []serviceRow
-	Messages, Poison        int
+	Due, Retrying, Poison   int
 	HandledPerMinute        float64
 	Latest                  []history.Record
 	HasHistory, ListsQueues bool
+	// HidesDue means that the back end does not tell, and Due counts all messages.
+	HidesDue bool
 }
 
 func (s *site) overview(ctx context.Context, only ...string) (o overview, err error) {
@@ -39,7 +42,9 @@ func (s *site) overview(ctx context.Context, only ...string) (o overview, err er
 	isCounted := map[string]bool{}
 	for i, service := range services {
 		o.Rows, o.Latest = append(o.Rows, serviceRow{service, rates[i]}), append(o.Latest, rates[i].Latest...)
-		o.Messages, o.HandledPerMinute = o.Messages+service.Messages, o.HandledPerMinute+rates[i].HandledPerMinute
+		due := cmp.Or(service.Due, &service.Messages)
+		o.Due, o.HandledPerMinute = o.Due+*due, o.HandledPerMinute+rates[i].HandledPerMinute
+		o.Retrying, o.HidesDue = o.Retrying+service.Retrying, o.HidesDue || service.Due == nil && service.Messages > 0
 		if !isCounted[service.PoisonQueue] {
 			isCounted[service.PoisonQueue], o.Poison = true, o.Poison+service.Poison
 		}
@@ -83,54 +88,43 @@ func (s *site) sagas(ctx context.Context, q url.Values) (page, error) {
 		query.Status, query.OnlyStuck = "", true
 	}
 	found, err := s.inspector.Sagas(ctx, query)
+	var failed []inspect.Failure
+	if err == nil && query.Key != "" && len(found.Sagas) == 0 {
+		failed, err = s.inspector.Failures(ctx, inspect.Selector{SagaService: query.Service, SagaKey: query.Key})
+	}
 	return page{Template: "sagas", Title: "Sagas", Tab: "sagas", Data: struct {
 		inspect.SagaPage
+		Failures []inspect.Failure
 		Statuses []string
-	}{found, []string{"", "running", "stuck", "compensating", "completed", "aborted"}}}, err
+	}{found, failed, []string{"", "running", "stuck", "compensating", "completed", "aborted", "terminated"}}}, err
+}
+
+// sagaIn returns the saga that a query names.
+func (s *site) sagaIn(ctx context.Context, q url.Values) (inspect.Saga, error) {
+	found, err := s.inspector.SagasByKey(ctx, q.Get("service"), q.Get("saga"), q.Get("key"))
+	if len(found) == 0 || err != nil {
+		return inspect.Saga{}, cmp.Or(err, inspect.NotFound("no saga has the key %.80q: it has not started, or it ended before the retention period", q.Get("key")))
+	}
+	return found[0], nil
 }
 
 func (s *site) saga(ctx context.Context, q url.Values) (page, error) {
-	found, err := s.inspector.SagasByKey(ctx, q.Get("service"), q.Get("saga"), q.Get("key"))
-	if len(found) == 0 || err != nil {
-		return page{}, cmp.Or(err, inspect.NotFound("no saga has the key %.80q: it has not started, or it ended before the retention period", q.Get("key")))
-	}
-	steps, err := s.inspector.Timeline(ctx, found[0])
-	return page{Template: "saga", Title: found[0].Name + " " + cut(60, found[0].Key), Tab: "sagas", IsLive: true, Data: struct {
-		inspect.Saga
-		Steps []inspect.Step
-	}{found[0], steps}}, err
-}
-
-func (s *site) trace(ctx context.Context, id string) (page, error) {
-	var data struct {
-		inspect.Trace
-		Diagram           diagram
-		Sagas             []inspect.Saga
-		HasHistory, IsCut bool
-	}
-	var err error
-	if data.HasHistory, err = s.inspector.HasHistory(ctx); err != nil {
-		return page{}, err
-	}
-	if data.Trace, err = s.inspector.Trace(ctx, id); err != nil {
-		return page{}, err
-	}
-	data.Sagas, err = s.inspector.SagasOf(ctx, data.Trace)
-	data.Diagram, data.IsCut = draw(data.Trace), len(data.Runs) == history.DefaultLimit
-	return page{Template: "trace", Title: "Conversation", Data: data, IsLive: true}, err
-}
-
-// find takes a saga's key or a conversation's id, and otherwise searches the keys.
-func (s *site) find(ctx context.Context, text string) (page, error) {
-	sagas, err := s.inspector.SagasByKey(ctx, "", "", text)
-	if len(sagas) == 1 {
-		return page{redirect: link("saga", "service", sagas[0].Service, "saga", sagas[0].Name, "key", sagas[0].Key)}, nil
-	}
-	if len(sagas) == 0 && err == nil {
-		var t inspect.Trace
-		if t, err = s.inspector.Trace(ctx, text); len(t.Runs) > 0 {
-			return page{redirect: link("trace", "id", text)}, nil
+	saga, err := s.sagaIn(ctx, q)
+	if errors.Is(err, inspect.ErrNotFound) && q.Get("key") != "" {
+		// Its starter may have failed.
+		if failed, _ := s.inspector.Failures(ctx, inspect.Selector{SagaService: q.Get("service"), SagaName: q.Get("saga"), SagaKey: q.Get("key")}); len(failed) > 0 {
+			return page{redirect: link("failures", "key", q.Get("key"), "saga", q.Get("saga"), "owner", q.Get("service"))}, nil
 		}
 	}
-	return page{redirect: link("sagas", "q", text)}, err
+	if err != nil {
+		return page{}, err
+	}
+	if saga, err = s.inspector.WithFamily(ctx, saga); err != nil {
+		return page{}, err
+	}
+	steps, err := s.inspector.Timeline(ctx, saga)
+	return page{Template: "saga", Title: saga.Name + " " + inspect.ShortKey(saga.Key), Tab: "sagas", IsLive: true, Data: struct {
+		inspect.Saga
+		Steps []inspect.Step
+	}{saga, steps}}, err
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/sagabus/sagabus/example/order/orderservice"
 	"github.com/sagabus/sagabus/example/payment"
 	"github.com/sagabus/sagabus/example/shipping"
+	"github.com/sagabus/sagabus/example/shopdb"
 	"github.com/sagabus/sagabus/handlers"
 	"github.com/sagabus/sagabus/saga"
-	"github.com/sagabus/sagabus/sendonly"
 )
 
 // basket returns orders whose ids differ from those of any other visit.
@@ -33,7 +33,7 @@ func basket(visit string) []order.Place {
 }
 
 // shop places the orders, and shows their progress until all have ended.
-func shop(ctx context.Context, b *backend.Backend, opts []handlers.Option, out io.Writer) (err error) {
+func shop(ctx context.Context, b *backend.Backend, db *shopdb.DB, opts []handlers.Option, out io.Writer) (err error) {
 	visit := strings.ToLower(rand.Text()[:6])
 	events := make(chan order.Progress)
 	watching, stopWatching := context.WithCancel(ctx)
@@ -57,9 +57,9 @@ func shop(ctx context.Context, b *backend.Backend, opts []handlers.Option, out i
 		err = errors.Join(err, watcher.Stop(context.WithoutCancel(ctx)))
 	}()
 
-	orders, client := basket(visit), sendonly.New(b)
+	orders := basket(visit)
 	for _, o := range orders {
-		if err := client.Send(ctx, o, order.Service); err != nil {
+		if err := db.Place(ctx, o); err != nil {
 			return err
 		}
 	}

@@ -15,10 +15,10 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/history"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/testserver"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/ops/history"
+	"github.com/sagabus/sagabus/test/testserver"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
 )
 
 // asProgram makes the test binary run as the example itself.

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/example/demo"
 	"github.com/sagabus/sagabus/functions"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/demo"
 )
 
 type Greet struct{ Name string }

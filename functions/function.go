@@ -10,14 +10,15 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/sagabus/sagabus/internal/azure"
-	"github.com/sagabus/sagabus/internal/catalog"
-	"github.com/sagabus/sagabus/internal/drivers"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/service"
-	"github.com/sagabus/sagabus/internal/settings"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/driver/azure"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
+	"github.com/sagabus/sagabus/internal/interop/settings"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/run/worker"
+	"github.com/sagabus/sagabus/internal/store/catalog"
 )
 
 // function is one service of the app.
@@ -28,6 +29,8 @@ type function struct {
 	preparing sync.Mutex
 	isReady   atomic.Bool
 	trigger   trigger
+	// nextPoisonSearch is when the whole poison queue is next searched, in Unix seconds.
+	nextPoisonSearch atomic.Int64
 }
 
 // trigger is how the host passes a function its messages.
@@ -35,9 +38,11 @@ type trigger struct {
 	binding
 	// isUndecoded means that the host leaves a queue's base64 as it is.
 	isUndecoded bool
+	// timeout is how long the host lets an invocation run, or zero for no limit.
+	timeout time.Duration
 }
 
-// prepare keeps no error, since storage may have been out of reach.
+// prepare is tried again after an error, since storage may have been out of reach.
 func (f *function) prepare(ctx context.Context) error {
 	if f.isReady.Load() {
 		return nil
@@ -64,7 +69,13 @@ func (f *function) prepare(ctx context.Context) error {
 	if f.trigger.binding, err = readBinding(f.name); err != nil {
 		return err
 	}
+	if f.trigger.timeout, err = s.FunctionTimeout(); err != nil {
+		return err
+	}
 	w := ready.Worker
+	if w.Plain != nil && w.Plain.IsVerbatim && !queues.IsVerbatim {
+		return fmt.Errorf(`the host would poison or garble the text that %s accepts verbatim: add "messageEncoding": "none" to extensions.queues in host.json`, f.name)
+	}
 	if err := f.checkQueue(s, w); err != nil {
 		return fmt.Errorf("the function %s would lose its retries: %w", f.name, err)
 	}
@@ -117,7 +128,8 @@ func (f *function) checkQueue(s *settings.Settings, w *worker.Worker) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", connection.Origin, err)
 	}
-	if ours := service.AccountOf(w.Backend.Transport); ours == nil || ours.QueueEndpoint() != hosts.QueueEndpoint() {
+	ours, isAzure := w.Backend.Transport.(interface{ Account() *azure.Account })
+	if !isAzure || ours.Account().QueueEndpoint() != hosts.QueueEndpoint() {
 		return fmt.Errorf("the host reads the queues of %s, and the service's back end has others; drop SAGABUS_URL, or set both to one account", connection.Origin)
 	}
 	return nil

@@ -14,24 +14,23 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/transport"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 const (
-	// housekeeping names the timer function.
-	housekeeping      = "sagabus-housekeeping"
-	housekeepingLimit = time.Minute
 	// maxRequest is many times a queue's largest message, however it is escaped.
 	maxRequest = 4 << 20
+	// longestReserve is the most of an invocation's time that is kept back for settling its message.
+	longestReserve = 30 * time.Second
 )
 
 // Handler serves POST /<service> for each container, and answers GET / for the
 // host's first look. The first request gets every container ready, so that all
 // subscriptions are stored before anything is published; a wiring mistake fails
-// each request. Stop the containers after the last one. [Run] does all that.
+// each request. [Run] also does the listening.
 //
 // Callers are not authenticated: listen on the loopback address only.
 func Handler(containers ...*handlers.HandlersContainer) http.Handler { return newApp(containers) }
@@ -55,7 +54,7 @@ func newApp(containers []*handlers.HandlersContainer) *app {
 		}
 		f := &function{container: seam.Open(c)}
 		f.name = functionName(f.container.Name)
-		if f.name == housekeeping || a.find(f.name) != nil {
+		if isTimer(f.name) || a.find(f.name) != nil {
 			a.err = errors.Join(a.err, fmt.Errorf("two functions are named %.80q: give each service its own name", f.name))
 		}
 		a.functions = append(a.functions, f)
@@ -65,7 +64,11 @@ func newApp(containers []*handlers.HandlersContainer) *app {
 
 // functionName stays the same whatever a %name% in the service's resolves to.
 func functionName(service string) string {
-	return strings.NewReplacer("%", "", ":", "-", ".", "-").Replace(names.Fold(service))
+	name := strings.NewReplacer("%", "", ":", "-", ".", "-").Replace(names.Fold(service))
+	if name == "host" {
+		return "sagabus-host" // the host refuses a function with its own name
+	}
+	return name
 }
 
 func (a *app) find(name string) *function {
@@ -116,9 +119,9 @@ func (a *app) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (a *app) invoke(r *http.Request, name string) (status int, err error) {
-	f := a.find(name)
+	f, began := a.find(name), time.Now()
 	switch {
-	case f == nil && name != housekeeping && a.err == nil:
+	case f == nil && !isTimer(name) && a.err == nil:
 		return http.StatusNotFound, fmt.Errorf("no container serves the function %.80q: pass it in, or delete the function's folder", name)
 	case r.Method != http.MethodPost:
 		return http.StatusMethodNotAllowed, errors.New("a function takes only the host's POST")
@@ -126,8 +129,14 @@ func (a *app) invoke(r *http.Request, name string) (status int, err error) {
 	if err := a.prepare(r.Context()); err != nil {
 		return http.StatusInternalServerError, err
 	}
+	ctx, cancel := a.beforeTimeout(r.Context(), began)
+	defer cancel()
 	if f == nil {
-		return http.StatusOK, a.keepHouse(r.Context())
+		// Both timers send what is due, in case the app was not generated again for its first schedule.
+		if a.visitSchedules(ctx); name == schedules {
+			return http.StatusOK, nil
+		}
+		return http.StatusOK, a.keepHouse(ctx)
 	}
 	d, err := readDelivery(r.Body, f.trigger)
 	if err != nil {
@@ -135,7 +144,7 @@ func (a *app) invoke(r *http.Request, name string) (status int, err error) {
 	}
 	ready, err := f.container.Use(r.Context())
 	if err == nil {
-		err = ready.Host(r.Context(), d)
+		err = ready.Host(ctx, d)
 	}
 	if err != nil {
 		return http.StatusInternalServerError, err
@@ -143,27 +152,14 @@ func (a *app) invoke(r *http.Request, name string) (status int, err error) {
 	return http.StatusOK, nil
 }
 
-// keepHouse does the rounds of idle services. Those of busy ones ride along with
-// their messages.
-func (a *app) keepHouse(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, housekeepingLimit)
-	defer cancel()
-	var errs []error
-	for _, f := range a.functions {
-		ready := f.container.Current()
-		if ready == nil {
-			continue
-		}
-		b, asked := ready.Worker.Backend, time.Now()
-		if peeker, peeks := b.Transport.(transport.Peeker); peeks {
-			waiting, err := peeker.Peek(ctx, b.Queue(ready.Worker.Queue), 1)
-			if err != nil && !errors.Is(err, transport.ErrQueueNotFound) {
-				errs = append(errs, err)
-			} else if len(waiting) == 0 {
-				ready.Keeper.Round(ctx, asked)
-			}
-		}
-		ready.SweepHistory(ctx)
+// beforeTimeout ends an invocation's work before the host's timeout, at which the host
+// kills the whole process without cancelling anything. Handlers end first, and then
+// the bus's own calls, which leaves time to put the message back.
+func (a *app) beforeTimeout(ctx context.Context, began time.Time) (context.Context, context.CancelFunc) {
+	timeout := a.functions[0].trigger.timeout // it is the same for the whole app
+	if timeout == 0 {
+		return ctx, func() {}
 	}
-	return errors.Join(errs...)
+	end, reserve := began.Add(timeout), min(timeout/3, longestReserve)
+	return context.WithDeadline(worker.WithHandlerDeadline(ctx, end.Add(-reserve)), end.Add(-reserve/2))
 }

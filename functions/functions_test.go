@@ -16,12 +16,13 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/example/demo"
 	"github.com/sagabus/sagabus/functions"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/demo"
-	"github.com/sagabus/sagabus/internal/memory"
-	"github.com/sagabus/sagabus/internal/testserver"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
+	"github.com/sagabus/sagabus/internal/driver/memory"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/test/testserver"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -78,6 +79,12 @@ func TestAHostThatDecodesNothing(t *testing.T) {
 	c := greeter(t, func(b *bus.Bus, m Greet) error { b.Logger().Info(m.Name); return nil }, inMemory())
 	handlers.AcceptPlain[Greet](c)
 	expect(t, functions.Handler(c), "/greeter", request(`"\"eyJOYW1lIjoiQWRhIn0=\""`, `"Id":"1"`), http.StatusOK, "msg=Ada")
+}
+
+func TestVerbatimTextNeedsAHostThatDecodesNothing(t *testing.T) {
+	c := greeter(t, ignore, inMemory())
+	handlers.AcceptVerbatim[Greet](c)
+	expect(t, functions.Handler(c), "/greeter", request(event, ""), http.StatusInternalServerError, "messageEncoding")
 }
 
 func TestBadRequestsFail(t *testing.T) {
@@ -165,7 +172,7 @@ func TestRunLetsAHandlerFinish(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer response.Body.Close()
-	if err := <-ended; err != nil || response.StatusCode != http.StatusOK || c.Stats() != (handlers.Stats{}) {
+	if err := <-ended; err != nil || response.StatusCode != http.StatusOK || c.Stats() != (handlers.Stats{Handled: 1}) || seam.Open(c).Current() != nil {
 		t.Errorf("got %v, status %d and a container with %+v", err, response.StatusCode, c.Stats())
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/settings"
+	"github.com/sagabus/sagabus/internal/interop/settings"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
 )
 
 const (
@@ -37,7 +37,8 @@ type binding struct {
 	Schedule   string `json:"schedule,omitempty"`
 }
 
-// The host's own tries are only for outages, so they are spread out.
+// The host's own tries are only for outages, so they are spread out. It is told to
+// decode nothing, because it would poison every message that is not in base64.
 const hostConfig = `{
   "version": "2.0",
   "customHandler": {
@@ -51,6 +52,7 @@ const hostConfig = `{
   },
   "extensions": {
     "queues": {
+      "messageEncoding": "none",
       "maxPollingInterval": "00:00:03",
       "visibilityTimeout": "00:00:30"
     }
@@ -61,7 +63,8 @@ const hostConfig = `{
 var functionPattern = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,126}$`)
 
 // Generate writes a Function app into a folder: a function.json for each
-// container, one for a housekeeping timer and, unless there is one, a host.json
+// container, one for a housekeeping timer, one for a timer that sends recurring
+// messages if there are any and, unless there is one, a host.json
 // that starts the executable of this name. Queue names get the prefix of the
 // container's back end, or else SAGABUS_PREFIX; a %name% is left to the host. It
 // needs no storage, and writes nothing if a name is wrong.
@@ -81,6 +84,9 @@ func Generate(dir, executable string, containers ...*handlers.HandlersContainer)
 			return err
 		}
 		triggers[f.name] = binding{Name: "message", Type: queueTrigger, Direction: "in", QueueName: queue, Connection: settings.HostStorage, DataType: binary}
+		if f.container.HasSchedules {
+			triggers[schedules] = binding{Name: "timer", Type: "timerTrigger", Direction: "in", Schedule: everyMinute}
+		}
 	}
 	for name, b := range triggers {
 		text, _ := json.MarshalIndent(functionConfig{Bindings: []binding{b}}, "", "  ") // strings cannot fail

@@ -12,18 +12,18 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/receive"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/run/receive"
+	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
-const (
-	portVariable = "FUNCTIONS_CUSTOMHANDLER_PORT"
-)
+const portVariable = "FUNCTIONS_CUSTOMHANDLER_PORT"
 
-// Run gets the containers ready, and serves them on the loopback port that the
-// host names until the context ends. It then lets running handlers finish for up
-// to 25 seconds and stops the containers. It returns nil after a clean stop. A
-// wiring mistake is returned before the host can spend any message's tries on it.
+// Run gets the containers ready, and serves them on the loopback port that the host
+// names. A wiring mistake is returned before the host can spend any message's tries on it.
+//
+// The host ends the process without a signal, so each invocation finishes all its work
+// before it answers. If the context ends, Run lets running handlers finish for up to 25
+// seconds, stops the containers and returns nil.
 func Run(ctx context.Context, containers ...*handlers.HandlersContainer) (err error) {
 	port := strings.TrimSpace(os.Getenv(portVariable))
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
@@ -31,7 +31,7 @@ func Run(ctx context.Context, containers ...*handlers.HandlersContainer) (err er
 	}
 	a := newApp(containers)
 	defer func() {
-		ctx, cancel := storage.Grace(ctx)
+		ctx, cancel := storage.CleanupContext(ctx)
 		defer cancel()
 		for _, f := range a.functions {
 			err = errors.Join(err, f.container.Stop(ctx))
@@ -59,7 +59,7 @@ func Run(ctx context.Context, containers ...*handlers.HandlersContainer) (err er
 	defer cancel()
 	if err := server.Shutdown(drain); err != nil {
 		cancelHandlers()
-		grace, cancel := storage.Grace(ctx)
+		grace, cancel := storage.CleanupContext(ctx)
 		defer cancel()
 		_ = server.Shutdown(grace) // time to send their messages back
 		return fmt.Errorf("handlers were still running and were cancelled; their messages will come again: %w", err)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/memory"
+	"github.com/sagabus/sagabus/internal/driver/memory"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/sendonly"
 )

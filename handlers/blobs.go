@@ -5,11 +5,11 @@ import (
 	"reflect"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/bindings"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/service"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/run/worker"
+	"github.com/sagabus/sagabus/internal/store/streams"
 )
 
 // HandleWithBlobs is a handler that also gets blobs as streams. B is a struct of
@@ -32,8 +32,8 @@ type HandleWithBlobs[M, B any] interface {
 // RegisterWithBlobs is [RegisterFunc] for a function like [HandleWithBlobs].
 func RegisterWithBlobs[M, B any](c *HandlersContainer, f func(context.Context, *bus.Bus, M, B) error, opts ...HandlerOption) {
 	seam.Open(c).Register(service.Route, func(w *service.Wiring) {
-		if !isMissing[M](w, f) {
-			addBound(w, funcName(reflect.ValueOf(f)), f, opts)
+		if !service.IsMissing[M](w, f) {
+			addBound(w, service.FuncName(f), f, opts)
 		}
 	})
 }
@@ -41,16 +41,16 @@ func RegisterWithBlobs[M, B any](c *HandlersContainer, f func(context.Context, *
 // InjectWithBlobs is [Inject] for a [HandleWithBlobs].
 func InjectWithBlobs[H HandleWithBlobs[M, B], M, B any](c *HandlersContainer, opts ...HandlerOption) {
 	seam.Open(c).Register(service.Route, func(w *service.Wiring) {
-		if h, ok := service.Resolve[H](w); ok && !isMissing[M](w, h) {
+		if h, ok := service.Resolve[H](w); ok && !service.IsMissing[M](w, h) {
 			addBound(w, names.Base(reflect.TypeOf(h)).String(), h.Handle, opts)
 		}
 	})
 }
 
 func addBound[M, B any](w *service.Wiring, defaultName string, handle func(context.Context, *bus.Bus, M, B) error, opts []HandlerOption) {
-	set, err := bindings.Declare(reflect.TypeFor[M](), reflect.TypeFor[B](), w.Expand)
+	set, err := streams.Declare(reflect.TypeFor[M](), reflect.TypeFor[B](), w.Expand)
 	if !w.Fail(err) {
 		w.NeedsBlobs = true
-		addRun[M](w, defaultName, worker.Bound(set, handle), opts)
+		service.AddHandler[M](w, defaultName, worker.BlobHandler(set, handle), opts)
 	}
 }

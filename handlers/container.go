@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/receive"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/service"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/receive"
+	"github.com/sagabus/sagabus/internal/run/service"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -31,9 +31,12 @@ type HandlersContainer seam.Box[*service.Container]
 func NewContainer(name string, opts ...Option) *HandlersContainer {
 	c := &service.Container{Name: name, Config: service.Defaults()}
 	c.ApplySettings()
+	o := options{Config: c.Config}
 	for _, opt := range opts {
-		opt(&c.Config)
+		opt(&o)
 	}
+	c.Config = o.Config
+	o.Watch(c)
 	return seam.Wrap[HandlersContainer](c)
 }
 
@@ -144,13 +147,13 @@ type Stats struct {
 	Duplicates, Late int64
 }
 
-// Stats returns the counts of this process, or zeros if it is not in use.
+// Stats returns the counts of this process. They stay readable after Stop, and
+// begin at zero when the container is started again.
 func (c *HandlersContainer) Stats() Stats {
-	r := seam.Open(c).Current()
-	if r == nil {
+	n := seam.Open(c).Counters()
+	if n == nil {
 		return Stats{}
 	}
-	n := &r.Worker.Counters
 	return Stats{
 		Handled: n.Handled.Load(), Failures: n.Failures.Load(), Poisoned: n.Poisoned.Load(),
 		Expired: n.Expired.Load(), Duplicates: n.Duplicates.Load(), Late: n.Late.Load(),

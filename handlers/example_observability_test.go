@@ -13,10 +13,10 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/example/demo"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/demo"
-	"github.com/sagabus/sagabus/internal/history"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/ops/history"
 )
 
 type WeighParcel struct{ Grams int }
@@ -82,6 +82,13 @@ func ExampleWithMeterProvider() {
 	// Unordered output:
 	// messaging.process.duration
 	// messaging.client.sent.messages
+	// sagabus.queue.messages
+	// sagabus.queue.due
+	// sagabus.queue.scheduled
+	// sagabus.queue.limited
+	// sagabus.queue.oldest_due
+	// sagabus.queue.poison
+	// sagabus.handler.longest_running
 }
 
 func ExampleHealth() {

@@ -7,8 +7,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob"
 
 	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/example/demo"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/demo"
 	"github.com/sagabus/sagabus/sendonly"
 )
 

@@ -3,8 +3,8 @@ package handlers
 import (
 	"reflect"
 
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/service"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/service"
 )
 
 // AcceptPlain has the service take each message with no envelope for an M, which
@@ -28,12 +28,12 @@ func acceptPlain[M any](c *HandlersContainer, isVerbatim bool) {
 // lets a service read the type from AFBus, and reply with it. By default every
 // service gets an envelope.
 func WithAFBus(services ...string) Option {
-	return func(c *service.Config) { c.AFBus = append(c.AFBus, services...) }
+	return func(c *options) { c.AFBus = append(c.AFBus, services...) }
 }
 
 // WithNameResolver sets the function that is asked first for each %name% in the
 // name of a service, a queue or a blob container. It is called concurrently. By
 // default, and where it reports false, the value is the setting of that name.
 func WithNameResolver(resolver func(name string) (value string, found bool)) Option {
-	return func(c *service.Config) { c.Resolver = resolver }
+	return func(c *options) { c.Resolver = resolver }
 }

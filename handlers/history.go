@@ -3,8 +3,7 @@ package handlers
 import (
 	"time"
 
-	"github.com/sagabus/sagabus/internal/history"
-	"github.com/sagabus/sagabus/internal/service"
+	"github.com/sagabus/sagabus/internal/ops/history"
 )
 
 // HistoryOption configures [WithHistory]. Start reports a bad value.
@@ -19,7 +18,7 @@ type HistoryOption func(*history.Settings)
 // are dropped with a warning and no message is affected. Only Handle, and Invoke
 // on a container that is not started, wait for theirs, for up to two seconds.
 func WithHistory(opts ...HistoryOption) Option {
-	return func(c *service.Config) {
+	return func(c *options) {
 		if c.History == nil {
 			c.History = new(history.Defaults())
 		}

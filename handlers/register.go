@@ -2,19 +2,13 @@ package handlers
 
 import (
 	"context"
-	"fmt"
-	"path"
 	"reflect"
-	"regexp"
-	"runtime"
-	"strings"
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/service"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 // Handle is a handler for messages of type M. It runs at least once for each,
@@ -35,8 +29,8 @@ func Register[M any](c *HandlersContainer, h Handle[M], opts ...HandlerOption) {
 // RegisterFunc is [Register] for a function.
 func RegisterFunc[M any](c *HandlersContainer, f func(context.Context, *bus.Bus, M) error, opts ...HandlerOption) {
 	seam.Open(c).Register(service.Route, func(w *service.Wiring) {
-		if !isMissing[M](w, f) {
-			addRoute(w, funcName(reflect.ValueOf(f)), f, opts)
+		if !service.IsMissing[M](w, f) {
+			addRoute(w, service.FuncName(f), f, opts)
 		}
 	})
 }
@@ -73,40 +67,14 @@ func Alias[M any](c *HandlersContainer, formerNames ...string) {
 	})
 }
 
-func isMissing[M any](w *service.Wiring, handler any) bool {
-	return service.IsNil(handler) && w.Fail(fmt.Errorf("the handler for %s is nil: pass one", reflect.TypeFor[M]()))
-}
-
 func addHandler[M any](w *service.Wiring, h Handle[M], opts []HandlerOption) {
-	if !isMissing[M](w, h) {
-		name, _, _ := strings.Cut(names.Base(reflect.TypeOf(h)).String(), "[")
-		addRoute(w, name, h.Handle, opts)
+	if !service.IsMissing[M](w, h) {
+		addRoute(w, service.TypeName(h), h.Handle, opts)
 	}
 }
 
 func addRoute[M any](w *service.Wiring, defaultName string, handle func(context.Context, *bus.Bus, M) error, opts []HandlerOption) {
-	addRun[M](w, defaultName, worker.Plain(handle), opts)
-}
-
-func addRun[M any](w *service.Wiring, defaultName string, run func(context.Context, *worker.Job) error, opts []HandlerOption) {
-	route := &worker.Route{Name: defaultName, Run: run}
-	for _, opt := range opts {
-		opt(route)
-	}
-	w.Fail(names.Text("a handler's name", route.Name))
-	w.AddRoute(reflect.TypeFor[M](), route, route.Name == defaultName)
-}
-
-var closureName = regexp.MustCompile(`\.func\d+|\[`)
-
-// funcName avoids the compiler's names for closures, which change with the code
-// around them and with inlining.
-func funcName(f reflect.Value) string {
-	name := runtime.FuncForPC(f.Pointer()).Name()
-	if closureName.MatchString(name) {
-		return "func"
-	}
-	return strings.TrimSuffix(path.Base(name), "-fm")
+	service.AddHandler[M](w, defaultName, worker.Handler(handle), opts)
 }
 
 // HandlerOption configures one handler.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sagabus/sagabus/internal/filter"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/service"
-	"github.com/sagabus/sagabus/internal/topics"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/send/filter"
+	"github.com/sagabus/sagabus/internal/send/topics"
 )
 
 // Subscribe has the service get a topic's events from when Start returns, also

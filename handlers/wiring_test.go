@@ -13,7 +13,7 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/memory"
+	"github.com/sagabus/sagabus/internal/driver/memory"
 	"github.com/sagabus/sagabus/sendonly"
 )
 

@@ -44,7 +44,9 @@ type Store interface {
 	Write(ctx context.Context, p Partition, ops []Op) ([]Version, error)
 	// IsDistributed reports whether partitions can spread load over servers. If
 	// not, callers use as few as they can, so that rows written together lie
-	// together. The answer decides where rows are, and so must never change.
+	// together. It says nothing of how many machines can reach the store: one
+	// database server answers false. The answer decides where rows are, and so
+	// must never change.
 	IsDistributed() bool
 	// Close frees connections and goroutines. Rows stay.
 	Close() error
@@ -89,9 +91,9 @@ type Op struct {
 	Key     string
 	Value   []byte
 	Version Version
-	// Volatile marks a change, such as a lock, that need not outlive the
-	// writer's machine. A store on that machine may skip the flush to disk
-	// when every operation of a write is volatile.
+	// Volatile marks a change, such as a lock, that a crash of the store's machine
+	// may undo. The store may skip the flush to disk when every operation of a
+	// write is volatile.
 	Volatile bool
 }
 

@@ -3,7 +3,7 @@ package persistence
 import (
 	"context"
 
-	"github.com/sagabus/sagabus/internal/drivers"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
 )
 
 // Settings is what a driver is opened with beside its URL: NoCreate, an Azure
@@ -13,11 +13,6 @@ type Settings = drivers.Settings
 // Opener opens a driver. Its errors never hold a secret from the URL.
 type Opener = func(ctx context.Context, url string, s Settings) (Store, error)
 
-var registry drivers.Registry[Store]
-
 // Register makes a driver available to package backend under a lower-case URL
 // scheme. Call it from an init function. It panics if the scheme is taken.
-func Register(scheme string, open Opener) { registry.Add(scheme, open) }
-
-// Driver returns what was registered for a scheme, or nil.
-func Driver(scheme string) Opener { return registry.Find(scheme) }
+func Register(scheme string, open Opener) { drivers.Register(scheme, open) }

@@ -2,17 +2,17 @@ package saga
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/sagas"
-	"github.com/sagabus/sagabus/internal/service"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/codec"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/run/sagas"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 // Definition collects a saga's steps, at most one for each message type.
@@ -43,8 +43,9 @@ func StartedBy[D, M any](d *Definition[D], key func(M) string, step Step[D, M], 
 }
 
 // On adds a step for the running instance with the message's key. A message that
-// comes before the starter waits for it (see [EarlyWait]); one that comes after
-// the end is logged and dropped (see [OnMissing]).
+// finds none waits for a starter (see [EarlyWait]), unless it was sent before the
+// last run ended. Then a command goes to the poison queue, and an event or a late
+// reply is dropped, unless [OnMissing] takes them.
 func On[D, M any](d *Definition[D], key func(M) string, step Step[D, M], opts ...StepOption) {
 	addStep(d, keyed(sagas.ByKey, key), step, opts)
 }
@@ -93,7 +94,7 @@ type Absence string
 const (
 	// NotStarted means that no starter came within [EarlyWait].
 	NotStarted Absence = "not started"
-	// Ended means that the run has completed or been aborted.
+	// Ended means that the last run has completed or been aborted, and no other followed.
 	Ended Absence = "ended"
 )
 
@@ -107,8 +108,8 @@ func OnMissing[D, M any](d *Definition[D], hook func(ctx context.Context, b *bus
 			d.fail("OnMissing for %s needs one hook, and an On, OnLookup, OnAlias or OnReply step of that type", t)
 			return
 		}
-		step.Missing = func(ctx context.Context, b *bus.Bus, msg any, isLate bool) error {
-			if isLate {
+		step.Missing = func(ctx context.Context, b *bus.Bus, msg any, hasEnded bool) error {
+			if hasEnded {
 				return hook(ctx, b, msg.(M), Ended)
 			}
 			return hook(ctx, b, msg.(M), NotStarted)
@@ -153,33 +154,52 @@ func addStep[D, M any](d *Definition[D], erased *sagas.Step, step Step[D, M], op
 		d.fail("the step for %s needs a message type of its own, and no nil function", t)
 		return nil
 	}
-	erased.Decode = func(messageType string, body []byte) (any, error) { return worker.Decode[M](messageType, body) }
-	erased.Run = func(ctx context.Context, b *bus.Bus, data []byte, msg any) ([]byte, error) {
+	erased.Decode = func(e *envelope.Envelope, body []byte) (any, error) { return worker.Decode[M](e, body) }
+	erased.Run = erase(step)
+	d.steps[t], d.hasStarter = erased, d.hasStarter || erased.Kind == sagas.Starter
+	route := d.route(erased, opts)
+	if erased.Kind == sagas.Starter {
+		for _, l := range route.Limits {
+			d.engine.StarterLimits = append(d.engine.StarterLimits, l.Normal())
+		}
+	}
+	return d.wiring.AddRoute(t, route, false)
+}
+
+func (d *Definition[D]) route(step *sagas.Step, opts []StepOption) *worker.Route {
+	route := routeOf(d.engine, step)
+	for _, opt := range opts {
+		opt(&route.Policy)
+	}
+	return route
+}
+
+func routeOf(engine *sagas.Saga, step *sagas.Step) *worker.Route {
+	isFor := func(e *envelope.Envelope) bool { return engine.IsFor(step.Kind, e) }
+	return &worker.Route{Name: engine.RouteName(), IsFor: isFor, Run: engine.Route(step)}
+}
+
+func erase[D, M any](step Step[D, M]) func(context.Context, *bus.Bus, []byte, any) ([]byte, error) {
+	return func(ctx context.Context, b *bus.Bus, data []byte, msg any) ([]byte, error) {
 		s := &Instance[D]{Bus: b}
-		if err := decodeData(data, &s.Data); err != nil {
+		edit, err := openData(data, &s.Data)
+		if err != nil {
 			return nil, err
 		}
 		if err := step(ctx, s, msg.(M)); err != nil {
 			return nil, err
 		}
-		return envelope.Encode(&s.Data)
+		data, err = edit.Encode()
+		return data, bus.Permanent(err)
 	}
-	d.steps[t], d.hasStarter = erased, d.hasStarter || erased.Kind == sagas.Starter
-	route := &worker.Route{Name: d.engine.RouteName(), Run: d.engine.Route(erased)}
-	for _, opt := range opts {
-		opt(&route.Policy)
-	}
-	return d.wiring.AddRoute(t, route, false)
 }
 
-func decodeData[D any](data []byte, into *D) error {
-	if len(data) == 0 {
-		return nil
+func openData[D any](data []byte, into *D) (codec.Edit, error) {
+	edit, err := codec.Open(data, into)
+	if err != nil {
+		err = fmt.Errorf("the stored data does not fit %s; raise saga.Version and migrate it: %w", reflect.TypeFor[D](), err)
 	}
-	if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("the stored data does not fit %s; raise saga.Version and migrate it: %w", reflect.TypeFor[D](), err)
-	}
-	return nil
+	return edit, err
 }
 
 func (d *Definition[D]) fail(format string, t reflect.Type) {

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/seam"
 )
 
 // Instance is what a step works on: the saga's data, and a Bus whose sends are
@@ -20,6 +20,10 @@ type Instance[D any] struct {
 
 // Key returns the instance's key.
 func (s *Instance[D]) Key() string { return seam.Open(s.Bus).Saga.Key }
+
+// RunID returns the id of this run. It is the same in all of the run's steps, and no
+// other run of any key has it.
+func (s *Instance[D]) RunID() string { return seam.Open(s.Bus).Saga.Address.Run }
 
 // Complete ends the run. Its timeouts and undo messages are dropped, and its
 // data stays readable for the retention period.
@@ -52,7 +56,7 @@ func timeoutName(opts []TimeoutOption) string {
 
 // SetTimeout has msg reach this run's [OnTimeout] step after a time. Setting the
 // same type and name in a later step moves the timeout. It fails if they are set
-// twice in one step, or if the saga has no such step.
+// twice in one step, or if the saga has no such step. A run may have 1,000 pending.
 func (s *Instance[D]) SetTimeout(msg any, after time.Duration, opts ...TimeoutOption) error {
 	return s.SetTimeoutAt(msg, time.Now().Add(after), opts...)
 }
@@ -68,16 +72,23 @@ func (s *Instance[D]) CancelTimeout(msg any, opts ...TimeoutOption) {
 }
 
 // Compensate registers a message that undoes work which the saga has asked for.
-// It is sent only by [Instance.Abort], and may overtake that work, so its handler
-// must cope with having nothing to undo yet. It fails as [bus.Bus.Send] does.
-func (s *Instance[D]) Compensate(undo any, service string) error {
-	return seam.Open(s.Bus).Compensate(undo, service)
+// It is sent only by [Instance.Abort]. It may overtake that work, unless both go to
+// one service in one session, such as bus.InSession(s.RunID()). A delay from
+// [bus.After] counts from when the undo is sent.
+//
+// It fails as [bus.Bus.Send] does, and for [bus.WithTTL], [bus.WithReplyTo] and other
+// formats, since the saga must hear that the undo was handled. A run may have 1,000.
+func (s *Instance[D]) Compensate(undo any, service string, opts ...bus.Option) error {
+	return seam.Open(s.Bus).Compensate(undo, service, collect.Apply(opts))
 }
 
 // Abort sends the undo messages, newest first and each only after the one before
 // was handled, and then ends the run as [Aborted]. From this step on, no other
 // step runs. While an undo is in the poison queue the run stays [Compensating];
 // retrying it carries on. Abort wins over Complete.
+//
+// It first aborts the run's children (see [Instance.Fork]), and sends the undo
+// messages once those have ended.
 func (s *Instance[D]) Abort(reason string) {
 	_ = s.change(func(e *collect.Effects) { e.Aborted, e.Reason = true, reason })
 }

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/ledger"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/sagas"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/sagas"
+	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 // ErrNotFound reports a key with no stored instance: it has not started, or it
@@ -24,11 +24,13 @@ var ErrNotFound = errors.New("no saga instance has this key")
 type Status string
 
 // The statuses of a run. Compensating lies between [Instance.Abort] and Aborted.
+// Terminated is for a run that an operator ended without its undos.
 const (
 	Running      Status = "running"
 	Compensating Status = "compensating"
 	Completed    Status = "completed"
 	Aborted      Status = "aborted"
+	Terminated   Status = "terminated"
 )
 
 // Snapshot is an instance's current or last run. It may gain fields.
@@ -40,9 +42,12 @@ type Snapshot[D any] struct {
 	// CorrelationID is that of the message that started the run.
 	CorrelationID string
 	Timeouts      []Timeout
-	// Reason is what the run was aborted with. UndoError is set while an undo
+	// Reason is what the run was aborted or terminated with. UndoError is set while an undo
 	// message is in the poison queue.
 	Reason, UndoError string
+	// Joins has the latest join of each name. Parent is nil unless a forked part started the run.
+	Joins  []Join
+	Parent *Parent
 }
 
 // Timeout is a pending timeout.
@@ -80,7 +85,7 @@ func (r *Reader[D]) Get(ctx context.Context, key string) (Snapshot[D], error) {
 	if state == nil || err != nil {
 		return Snapshot[D]{}, cmp.Or(err, ErrNotFound)
 	}
-	return r.snapshot(state)
+	return r.snapshot(ctx, state)
 }
 
 // Query selects instances. Zero fields select all.
@@ -123,14 +128,14 @@ func (r *Reader[D]) List(ctx context.Context, q Query) (Page[D], error) {
 	}
 	page := Page[D]{Instances: make([]Snapshot[D], len(states)), Next: next}
 	for i, state := range states {
-		if page.Instances[i], err = r.snapshot(state); err != nil {
+		if page.Instances[i], err = r.snapshot(ctx, state); err != nil {
 			return Page[D]{}, err
 		}
 	}
 	return page, nil
 }
 
-func (r *Reader[D]) snapshot(state *sagas.State) (Snapshot[D], error) {
+func (r *Reader[D]) snapshot(ctx context.Context, state *sagas.State) (Snapshot[D], error) {
 	s := Snapshot[D]{
 		Key: string(state.Key), Status: Status(state.Status), StartedAt: state.StartedAt, UpdatedAt: state.UpdatedAt,
 		CorrelationID: state.CorrelationID, Reason: state.Reason, UndoError: state.UndoError,
@@ -140,10 +145,11 @@ func (r *Reader[D]) snapshot(state *sagas.State) (Snapshot[D], error) {
 	}
 	data, err := r.engine.Schema.Upgrade(state)
 	if err == nil {
-		err = decodeData(data, &s.Data)
+		_, err = openData(data, &s.Data)
 	}
 	if err != nil {
 		return Snapshot[D]{}, fmt.Errorf("the instance %.80q of %s: %w", s.Key, r.engine.Name, err)
 	}
-	return s, nil
+	err = r.addFamily(ctx, state, &s)
+	return s, err
 }

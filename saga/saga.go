@@ -10,16 +10,16 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/sagas"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/service"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/codec"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/sagas"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 // Saga lists the steps of a process whose data is a D, stored as JSON. One value
@@ -66,7 +66,7 @@ func Version(n int, migrate func(from int, data json.RawMessage) (json.RawMessag
 }
 
 func configure(name string, opts []Option) (s *sagas.Saga, err error) {
-	s = &sagas.Saga{EarlyWait: time.Minute, Schema: sagas.Schema{Version: 1}, TimeoutTypes: map[string]string{}}
+	s = &sagas.Saga{EarlyWait: time.Minute, Schema: sagas.Schema{Version: 1}, TimeoutTypes: map[string]string{}, Joins: map[string]bool{}}
 	for _, opt := range opts {
 		opt(s)
 	}
@@ -80,33 +80,27 @@ func configure(name string, opts []Option) (s *sagas.Saga, err error) {
 func wire[D any](w *service.Wiring, name string, s Saga[D], opts []Option) {
 	engine, err := configure(name, opts)
 	w.Fail(err)
-	w.Fail(checkData[D](name))
+	if err := codec.Check(reflect.TypeFor[D]()); err != nil {
+		w.Fail(fmt.Errorf("the data of the saga %.80q: %w", name, err))
+	}
 	engine.Optimistic = engine.Optimistic || w.SkipLocks
 	if service.IsNil(s) {
 		w.Fail(fmt.Errorf("the saga %.80q is nil: pass one", name))
 		return
 	}
-	receipts := &worker.Route{Name: engine.RouteName(), Run: engine.Route(&sagas.Step{Kind: sagas.Receipt})}
-	if !w.AddSaga(engine.Name, envelope.TypeReceipt, receipts) {
+	builtIn := func(kind sagas.Kind) *worker.Route { return routeOf(engine, &sagas.Step{Kind: kind}) }
+	if !w.AddSaga(engine.Name, map[string]*worker.Route{
+		envelope.TypeReceipt: builtIn(sagas.Receipt), envelope.TypeStop: builtIn(sagas.Stop),
+		envelope.TypePartReport: builtIn(sagas.PartReport), envelope.TypeAbortChildren: builtIn(sagas.AbortChildren),
+	}) {
 		return
 	}
+	engine.OpenData = func(data []byte) error {
+		_, err := openData(data, new(D))
+		return err
+	}
+	w.Sagas = append(w.Sagas, engine)
 	d := &Definition[D]{wiring: w, engine: engine, steps: map[reflect.Type]*sagas.Step{}}
 	s.Define(d)
 	d.finish()
-}
-
-// checkData catches data that would be stored as nothing, or not at all.
-func checkData[D any](name string) error {
-	t := names.Base(reflect.TypeFor[D]())
-	zero := reflect.New(t).Interface()
-	if _, err := json.Marshal(zero); err != nil {
-		return fmt.Errorf("the data of the saga %.80q cannot be written as JSON: %w", name, err)
-	}
-	if _, encodesItself := zero.(json.Marshaler); encodesItself || t.Kind() != reflect.Struct || t.NumField() == 0 {
-		return nil
-	}
-	if !slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported) {
-		return fmt.Errorf("%s, the data of the saga %.80q, has no exported field, so nothing would be stored: start the names with capitals", t, name)
-	}
-	return nil
 }

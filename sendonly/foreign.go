@@ -1,6 +1,6 @@
 package sendonly
 
-import "github.com/sagabus/sagabus/internal/settings"
+import "github.com/sagabus/sagabus/internal/interop/settings"
 
 // WithAFBus names services that run on the .NET library AFBus, so that messages
 // for them are written in its format. Their types need a method AFBusType()

@@ -8,12 +8,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/bodies"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/receive"
-	"github.com/sagabus/sagabus/internal/storage"
-	"github.com/sagabus/sagabus/internal/temporary"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/run/receive"
+	"github.com/sagabus/sagabus/internal/run/temporary"
+	"github.com/sagabus/sagabus/internal/send/sessions"
+	"github.com/sagabus/sagabus/internal/store/bodies"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -93,14 +94,15 @@ func (r *replies) open(ctx context.Context) error {
 	}
 	loop, err := receive.Start(ctx, receive.Config{
 		Backend: b, Queue: queue, Logger: b.Logger.With("queue", queue), Temporary: b.TemporaryIdle,
-		Concurrency: receive.DefaultConcurrency, Lease: receive.DefaultLease, MaxPoll: replyPoll, Process: r.deliver,
+		Concurrency: receive.DefaultConcurrency, Lease: receive.DefaultLease, MaxPoll: replyPoll,
+		Process: func(ctx context.Context, d transport.Delivery, slot *receive.Slot) { r.deliver(ctx, queue, d, slot) },
 	})
 	if err != nil {
 		return errors.Join(err, release(ctx))
 	}
 	r.queue, r.idle = queue, time.AfterFunc(b.TemporaryIdle, r.shutIfIdle)
 	r.shut = func() error {
-		ctx, cancel := storage.Grace(context.Background())
+		ctx, cancel := storage.CleanupContext(context.Background())
 		defer cancel()
 		r.shut = nil
 		r.idle.Stop()
@@ -157,24 +159,29 @@ func (r *replies) waitersFor(e *envelope.Envelope) []*waiter {
 }
 
 // deliver drops what nobody waits for any more.
-func (r *replies) deliver(ctx context.Context, d transport.Delivery, turn *receive.Turn) {
-	e, err := envelope.Parse(d.Body)
+func (r *replies) deliver(ctx context.Context, queue string, d transport.Delivery, slot *receive.Slot) {
+	e, err := bodies.Parse(r.backend, d.Body)
 	if err != nil {
 		r.backend.Logger.Warn("an unreadable reply was dropped", "error", err)
 		_ = d.Lease.Ack(ctx)
 		return
 	}
 	if early := time.Until(e.DueAt); early > 0 {
-		_ = d.Lease.Requeue(ctx, nil, r.backend.Hop(early))
+		_ = d.Lease.Requeue(ctx, nil, r.backend.CapDelay(early))
+		return
+	}
+	if e.Type == envelope.TypeSessionTurn {
+		r.drainSession(ctx, queue, d, e, slot)
 		return
 	}
 	if waiters := r.waitersFor(e); len(waiters) > 0 {
 		a := answer{envelope: e}
 		if _, a.body, a.err = bodies.Open(ctx, r.backend, e); a.err != nil && !storage.IsRefusal(a.err) {
+			r.backend.Logger.Warn("a reply cannot be read yet and will come again", "error", a.err)
 			_ = d.Lease.Requeue(ctx, nil, time.Second)
 			return
 		}
-		turn.Park() // a slow Gather must not hold up other requests
+		slot.Park() // a slow Gather must not hold up other requests
 		for _, w := range waiters {
 			select {
 			case w.answers <- a:
@@ -185,4 +192,26 @@ func (r *replies) deliver(ctx context.Context, d transport.Delivery, turn *recei
 	blob, _ := bodies.BlobOf(e)
 	r.backend.Discard(ctx, blob)
 	_ = d.Lease.Ack(ctx) // a copy would be dropped
+}
+
+// drainSession delivers the replies that were sent in a session, in their order.
+func (r *replies) drainSession(ctx context.Context, queue string, d transport.Delivery, notice *envelope.Envelope, slot *receive.Slot) {
+	done, delay, err := sessions.Reader{
+		Backend: r.backend, Service: queue, Lease: receive.DefaultLease, Ready: slot.Resume,
+		Handle: func(ctx context.Context, reply transport.Delivery) error {
+			r.deliver(ctx, queue, reply, slot)
+			return nil
+		},
+	}.Drain(ctx, notice)
+	switch {
+	case storage.IsRefusal(err):
+		r.backend.Logger.Warn("replies in a session could not be read and were dropped", "error", err)
+		_ = d.Lease.Ack(ctx)
+	case done:
+		_ = d.Lease.Ack(ctx) // a copy would find the log empty
+	case err != nil:
+		_ = d.Lease.Requeue(ctx, nil, time.Second)
+	default:
+		_ = d.Lease.Requeue(ctx, nil, delay)
+	}
 }

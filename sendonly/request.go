@@ -9,11 +9,9 @@ import (
 	"reflect"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/dispatch"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 var (
@@ -88,7 +86,7 @@ func (c *Client) sendRequest(ctx context.Context, add func(*bus.Bus) error) (*wa
 		return nil, err
 	}
 	e.ReplyTo, e.Receipt, e.CorrelationID = w.queue, envelope.ReceiptOnFailure, e.ID
-	if err := dispatch.All(ctx, c.backend, []collect.Send{s}); err != nil {
+	if err := c.dispatch(ctx, s)[0]; err != nil {
 		c.replies.forget(w)
 		return nil, err
 	}
@@ -113,5 +111,5 @@ func decodeAnswer[R any](a answer) (reply R, err error) {
 			return reply, fmt.Errorf("the reply is a %.200q, not a %s: ask for that type, or for bus.Raw", a.envelope.Type, wanted)
 		}
 	}
-	return worker.Decode[R](a.envelope.Type, a.body)
+	return worker.Decode[R](a.envelope, a.body)
 }

@@ -11,13 +11,15 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/dispatch"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/send/dispatch"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -73,10 +75,11 @@ func defaultClient(ctx context.Context) (*Client, error) {
 
 // Client sends on one back end. It is safe for concurrent use.
 type Client struct {
-	backend *storage.Backend
-	sender  *collect.Sender
-	err     error
-	replies replies
+	backend  *storage.Backend
+	sender   *collect.Sender
+	err      error
+	replies  replies
+	counters counters
 }
 
 // Option configures a client. A bad value is reported by each send.
@@ -84,7 +87,8 @@ type Option func(*config)
 
 type config struct {
 	*collect.Sender
-	afbus []string
+	afbus   []string
+	metrics metric.MeterProvider
 }
 
 // WithSource names the sender. A message's identity is its source and its id.
@@ -107,7 +111,7 @@ func New(b *backend.Backend, opts ...Option) *Client {
 	for _, opt := range opts {
 		opt(&chosen)
 	}
-	c.err = errors.Join(c.backend.Err, names.Text("the source", c.sender.Source), c.sender.DeclareAFBus(chosen.afbus))
+	c.err = errors.Join(c.backend.Err, names.Text("the source", c.sender.Source), c.sender.DeclareAFBus(chosen.afbus), c.counters.reportTo(chosen.metrics))
 	c.replies.backend = c.backend.Patient()
 	return c
 }
@@ -127,11 +131,21 @@ func (c *Client) Publish(ctx context.Context, msg any, topic string, opts ...bus
 // Schedule sends a message for a later time, and returns a token that cancels
 // it, as [bus.Bus.Schedule] does. It needs a store.
 func (c *Client) Schedule(ctx context.Context, msg any, service string, at time.Time, opts ...bus.Option) (token bus.Token, err error) {
-	err = c.do(ctx, func(b *bus.Bus) (err error) {
+	s, err := c.build(ctx, func(b *bus.Bus) (err error) {
 		token, err = b.Schedule(msg, service, at, opts...)
 		return err
 	})
-	return token, err
+	if err != nil {
+		return "", err
+	}
+	if s.Envelope.Schedule != "" {
+		numbered, err := dispatch.NumberSchedule(ctx, c.backend, s)
+		if err != nil {
+			return "", err
+		}
+		token = bus.Token(numbered.String())
+	}
+	return token, c.dispatch(ctx, s)[0]
 }
 
 // Cancel withdraws a scheduled message. After nil it is never handled; otherwise
@@ -169,7 +183,7 @@ func (c *Client) SendBatch(ctx context.Context, batch []Message) error {
 			sends, positions = append(sends, s), append(positions, i)
 		}
 	}
-	for i, err := range dispatch.Each(ctx, c.backend, sends) {
+	for i, err := range c.dispatch(ctx, sends...) {
 		outcomes[positions[i]] = err
 	}
 	return outcomes.OrNil()
@@ -203,5 +217,5 @@ func (c *Client) do(ctx context.Context, add func(*bus.Bus) error) error {
 	if err != nil {
 		return err
 	}
-	return dispatch.Each(ctx, c.backend, []collect.Send{s})[0]
+	return c.dispatch(ctx, s)[0]
 }

@@ -14,9 +14,9 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/example/demo"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/demo"
-	"github.com/sagabus/sagabus/internal/memory"
+	"github.com/sagabus/sagabus/internal/driver/memory"
 	"github.com/sagabus/sagabus/sendonly"
 )
 

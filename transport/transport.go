@@ -19,6 +19,9 @@ var (
 	ErrQueueNotFound = errors.New("queue not found")
 	// ErrTooLarge reports a body over [Limits].MaxBytes.
 	ErrTooLarge = errors.New("message too large for the transport")
+	// ErrFull reports that a message was surely not stored, for lack of room. The
+	// caller may try again later. A driver that cannot be sure returns another error.
+	ErrFull = errors.New("no room to store it")
 	// ErrLeaseLost reports that a delivery no longer belongs to the caller.
 	ErrLeaseLost = errors.New("lease on the message is lost")
 )

@@ -1,34 +1,51 @@
 package workqueue
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"sync"
+	"maps"
+	"math"
 	"sync/atomic"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/receive"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/run/receive"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/run/worker"
+	"github.com/sagabus/sagabus/internal/store/catalog"
 	"github.com/sagabus/sagabus/transport"
 )
 
-// process takes a delivery to its settlement, and offers its message on the way.
-type process[T any] func(ctx context.Context, d transport.Delivery, offer offer[T]) error
+// maxHeld is no real limit: how many messages it holds is up to the consumer.
+const maxHeld = 1 << 24
 
-// consumer is one loop over a pull queue.
+// consumer is one for loop over a pull queue. It is a service whose one handler
+// passes the message to that loop and waits for its Ack or Nack, which brings delays,
+// expiry, large bodies, retries and poison along.
 type consumer[T any] struct {
-	queue   *PullQueue[T]
-	process process[T]
+	queue  *PullQueue[T]
+	worker *worker.Worker
+	loop   *receive.Loop
 
-	// pulling guards the puller, which a Close winds up from another goroutine.
-	pulling sync.Mutex
-	puller  *receive.Puller
+	// Each value in demand is followed by one in answers.
+	demand  chan time.Time
+	answers chan answer[T]
+	// held counts the messages that were offered and are not yet settled.
+	held atomic.Int64
 
-	deliveries sync.WaitGroup
-	unsettled  atomic.Int64
+	running context.Context
+	stop    context.CancelFunc
+	done    chan struct{}
+}
 
-	running        context.Context
-	stop           context.CancelFunc
-	released, done chan struct{}
+// answer is empty for a delivery that was settled without the consumer, such as one
+// that is not due or not readable.
+type answer[T any] struct {
+	message *Message[T]
+	isIdle  bool
+	err     error
 }
 
 func (q *PullQueue[T]) consume(ctx context.Context) (*consumer[T], error) {
@@ -37,6 +54,36 @@ func (q *PullQueue[T]) consume(ctx context.Context) (*consumer[T], error) {
 	if q.closed.Err() != nil {
 		return nil, errClosed
 	}
+	ready, err := q.prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w := ready.Worker
+	c := &consumer[T]{queue: q, worker: w, demand: make(chan time.Time, 1), answers: make(chan answer[T]), done: make(chan struct{})}
+	c.running, c.stop = context.WithCancel(q.closed)
+	config := receive.Config{
+		Backend: w.Backend, Queue: w.Queue, Logger: w.Backend.Logger, Lease: q.Lease, MaxPoll: q.MaxPoll,
+		Concurrency: maxHeld, Prefetch: q.Concurrency, Process: c.process, Pause: w.Pause,
+		Demand: c.demand, Idle: func(err error) { c.answer(answer[T]{isIdle: true, err: err}) },
+	}
+	if !w.Bare {
+		config.Unstarted = w.MarkUnstarted
+	}
+	if c.loop, err = receive.Start(ctx, config); err != nil {
+		c.stop()
+		return nil, err
+	}
+	catalog.NoteRead(ctx, w.Backend, w.Queue)
+	q.goroutines.Go(func() {
+		defer close(c.done)
+		ready.Housekeeper.Run(c.running, c.loop.CaughtUp)
+		<-c.running.Done()
+		_ = c.loop.Stop(context.WithoutCancel(ctx)) // it fails only when its context ends
+	})
+	return c, nil
+}
+
+func (q *PullQueue[T]) prepare(ctx context.Context) (*service.Ready, error) {
 	b, name, err := q.open(ctx)
 	if err != nil {
 		return nil, err
@@ -44,110 +91,136 @@ func (q *PullQueue[T]) consume(ctx context.Context) (*consumer[T], error) {
 	if q.PoisonQueue == name {
 		return nil, errors.New("workqueue.WithDeadLetterQueue names the queue itself: name another")
 	}
-	c := &consumer[T]{queue: q, released: make(chan struct{}), done: make(chan struct{})}
-	keepHouse := func(context.Context, func() time.Time) {}
+	c := q.container(b, func(ctx context.Context, j *worker.Attempt) error {
+		return ctx.Value(deliveryKey{}).(*delivery[T]).offer(ctx, j)
+	})
+	c.Config.BodyBudget, c.Config.OneMessagePerDelivery = math.MaxInt64, true
 	if q.format == enveloped {
-		c.process, keepHouse, err = q.envelopes(ctx, b)
-	} else {
-		c.process = q.bareMessages(b)
+		return c.Prepare(ctx, c.Config)
 	}
-	if err != nil {
-		return nil, err
+	// A bare queue may have any name, so its rows in the store go under another.
+	c.Name = "bare-" + envelope.Derive(name)[:8]
+	c.Config.Bare, c.Config.Logger = true, b.Logger.With("queue", name)
+	ready, err := c.Prepare(ctx, c.Config)
+	if err == nil {
+		ready.Worker.Queue, ready.Worker.PoisonQueue = name, cmp.Or(q.PoisonQueue, name+names.PoisonSuffix)
+		ready.Worker.Pause = catalog.WatchPause(ready.Worker.Backend, names.Fold(name))
 	}
-	c.puller, err = receive.Pull(ctx, receive.Config{
-		Backend: b, Queue: name, Logger: b.Logger.With("queue", name), Concurrency: q.Concurrency, Lease: q.Lease, MaxPoll: q.MaxPoll,
-	})
-	if err != nil {
-		return nil, err
-	}
-	c.running, c.stop = context.WithCancel(q.closed)
-	q.goroutines.Go(func() {
-		keepHouse(c.running, c.puller.CaughtUp)
-		<-c.running.Done()
-		c.windUp()
-	})
-	return c, nil
+	return ready, err
 }
 
 func (c *consumer[T]) run(ctx context.Context, yield func(*Message[T], error) bool) error {
-	for {
-		m, err := c.next(ctx)
-		if m == nil {
-			return err
-		}
-		// If the removal fails the message may come again, so this is not its turn.
-		if c.queue.receiveAndDelete && m.Ack() != nil {
-			continue
-		}
-		if !yield(m, nil) {
-			return nil
-		}
-	}
-}
-
-// next returns nil when the loop is to end. It passes over deliveries that are
-// settled without the consumer, such as those that are not due or not readable.
-func (c *consumer[T]) next(ctx context.Context) (*Message[T], error) {
-	c.pulling.Lock()
-	defer c.pulling.Unlock()
-	for c.running.Err() == nil {
-		var deadline time.Time
-		if c.queue.idle > 0 {
+	var deadline time.Time
+	for ctx.Err() == nil {
+		if c.queue.idle > 0 && deadline.IsZero() {
 			deadline = time.Now().Add(c.queue.idle)
 		}
-		held, ok, err := c.puller.Next(ctx, deadline)
-		if !ok {
-			return nil, err
+		c.demand <- deadline
+		select {
+		case <-ctx.Done():
+		case a := <-c.answers:
+			if a.isIdle {
+				return a.err
+			}
+			// If the removal fails the message may come again, so this is not its turn.
+			if a.message == nil || c.queue.receiveAndDelete && a.message.Ack() != nil {
+				continue
+			}
+			if !yield(a.message, nil) {
+				return nil
+			}
+			deadline = time.Time{}
 		}
-		if m := c.begin(ctx, held); m != nil {
-			return m, nil
-		}
-	}
-	return nil, nil
-}
-
-// begin starts a delivery's goroutine, and waits until that has a message or ends.
-func (c *consumer[T]) begin(ctx context.Context, held receive.Held) *Message[T] {
-	claim := &claim{verdict: make(chan error), done: make(chan struct{})}
-	offered := make(chan *Message[T], 1)
-	working, abandon := context.WithCancel(held.Context())
-	c.unsettled.Add(1)
-	c.deliveries.Go(func() {
-		defer close(claim.done)
-		defer c.unsettled.Add(-1)
-		defer held.Close()
-		defer abandon()
-		if claim.err = context.Cause(working); claim.err == nil {
-			claim.err = c.process(working, held.Delivery, offerTo(offered, claim, c.queue.closed.Done()))
-		}
-	})
-	select {
-	case m := <-offered:
-		return m
-	case <-ctx.Done():
-		abandon()
-		<-claim.done
-	case <-claim.done:
 	}
 	return nil
 }
 
-// windUp closes the receiver last, since that would end the leases of messages
-// that the consumer still holds.
-func (c *consumer[T]) windUp() {
-	defer close(c.done)
-	c.pulling.Lock()
-	defer c.pulling.Unlock()
-	c.puller.Release()
-	close(c.released)
-	c.deliveries.Wait()
-	c.puller.Close()
+// answer reports false if the for loop has ended.
+func (c *consumer[T]) answer(a answer[T]) bool {
+	select {
+	case c.answers <- a:
+		return true
+	case <-c.running.Done():
+		return false
+	}
 }
 
-// leave returns once all is given back that the consumer does not hold.
+// leave returns once all is given back that the consumer does not hold. The receiver
+// stays open for the rest, since closing it would end their leases.
 func (c *consumer[T]) leave() {
 	c.stop()
-	if <-c.released; c.unsettled.Load() == 0 {
+	if c.loop.StopReceiving(); c.held.Load() == 0 {
 		<-c.done
+	}
+}
+
+// delivery is on its way from the receive loop, through the worker, to the for loop.
+type delivery[T any] struct {
+	transport.Delivery
+	consumer *consumer[T]
+	claim    claim
+	// outliveLoop keeps the end of the for loop from cancelling the delivery.
+	outliveLoop func() bool
+	isOffered   bool
+}
+
+type deliveryKey struct{}
+
+func (c *consumer[T]) process(ctx context.Context, received transport.Delivery, _ *receive.Slot) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	d := &delivery[T]{Delivery: received, consumer: c, outliveLoop: context.AfterFunc(c.running, cancel)}
+	defer d.outliveLoop()
+	if !c.worker.Bare && !c.worker.Backend.HasStore() {
+		// A loop that ends early raises the count of what the broker had pushed to it.
+		// With no store to note what really ran, that would pass for crashes.
+		received.Count = 1
+	}
+	if d.claim.err = context.Cause(ctx); d.claim.err == nil {
+		// With no slot the message never waits for others, which the consumer may be
+		// holding until it has this one.
+		d.claim.err = c.worker.Process(context.WithValue(ctx, deliveryKey{}, d), received, nil)
+	}
+	if !d.isOffered {
+		c.answer(answer[T]{})
+		return
+	}
+	c.held.Add(-1)
+	close(d.claim.done)
+}
+
+// offer shows the message to the for loop, and returns nil for an Ack, a
+// *worker.Failure for a Nack, or the reason why there is neither.
+func (d *delivery[T]) offer(ctx context.Context, j *worker.Attempt) (err error) {
+	if j.Mode != worker.Run {
+		return worker.ErrNotRun
+	}
+	if d.isOffered {
+		return receive.ErrStopping // a session's next message waits for a delivery of its own
+	}
+	if err := j.NoteUserCode(ctx); err != nil {
+		return err
+	}
+	c, m := d.consumer, &Message[T]{Attempt: j.In.Attempt, Deliveries: d.Count, claim: &d.claim}
+	if e := j.In.Envelope; j.Bare {
+		m.Body, err = c.queue.readBare(d.Delivery)
+	} else {
+		m.ID, m.Headers = e.ID, maps.Clone(e.Headers)
+		m.Body, err = readEnvelope[T](e, j.In.Body)
+	}
+	if err != nil {
+		return err
+	}
+	d.isOffered, d.claim.verdict, d.claim.done = true, make(chan error), make(chan struct{})
+	if c.held.Add(1); !d.outliveLoop() || !c.answer(answer[T]{message: m}) {
+		return receive.ErrStopping
+	}
+	select {
+	case verdict := <-d.claim.verdict:
+		return verdict
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-c.queue.closed.Done():
+		return receive.ErrStopping
 	}
 }

@@ -3,19 +3,15 @@ package workqueue
 import (
 	"context"
 	"encoding/json"
-	"maps"
-	"math"
 	"reflect"
 	"slices"
-	"time"
 	"unicode/utf8"
 
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/dispatch"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/storage"
-	"github.com/sagabus/sagabus/internal/worker"
-	"github.com/sagabus/sagabus/transport"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/send/dispatch"
+	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 // valueType is the message type of a T with no name of its own.
@@ -33,14 +29,14 @@ func bytesOf[T any](value T) (content []byte, ok bool) {
 }
 
 // fromBytes is the reverse of bytesOf, and reads any other T as JSON.
-func fromBytes[T any](content []byte) (value T, err error) {
+func fromBytes[T any](contentType string, content []byte) (value T, err error) {
 	switch v := any(&value).(type) {
 	case *string:
 		*v = string(content)
 	case *[]byte:
 		*v = slices.Clone(content) // a Nack writes the original back
 	default:
-		return decode[T](content)
+		return decode[T](contentType, content)
 	}
 	return value, nil
 }
@@ -71,51 +67,13 @@ func publishEnvelope[T any](ctx context.Context, b *storage.Backend, queue strin
 	return dispatch.To(ctx, b, queue, s.Envelope)
 }
 
-// delivering is what the route needs from the process that calls it.
-type delivering[T any] struct {
-	offer offer[T]
-	count int
-}
-
-type deliveringKey struct{}
-
-// envelopes runs deliveries through a service's worker, whose one route is the
-// consumer. That brings delays, expiry, claim checks, retries and poison along.
-func (q *PullQueue[T]) envelopes(ctx context.Context, b *storage.Backend) (process[T], func(context.Context, func() time.Time), error) {
-	c := q.container(b, offerEnvelope[T])
-	// How many bodies are in memory is up to the consumer, who may hold any number.
-	c.Config.BodyBudget = math.MaxInt64
-	c.Config.OneMessagePerDelivery = true
-	ready, err := c.Prepare(ctx, c.Config)
-	if err != nil {
-		return nil, nil, err
-	}
-	process := func(ctx context.Context, d transport.Delivery, offer offer[T]) error {
-		ctx = context.WithValue(ctx, deliveringKey{}, delivering[T]{offer: offer, count: d.Count})
-		// Loops that end early raise the count of what they prefetched, which the
-		// worker would take for crashes.
-		d.Count = 1
-		return ready.Worker.Process(ctx, d, nil)
-	}
-	return process, ready.Keeper.Run, nil
-}
-
-func offerEnvelope[T any](ctx context.Context, j *worker.Job) error {
-	if j.Mode != worker.Run {
-		return worker.ErrNotRun
-	}
-	e, content := j.In.Envelope, j.In.Body
+func readEnvelope[T any](e *envelope.Envelope, content []byte) (value T, err error) {
 	if err := checkType[T](e, valueType); err != nil {
-		return err
+		return value, err
 	}
 	var text *string
 	if isText[T]() && !e.Binary && utf8.Valid(content) && json.Unmarshal(content, &text) == nil && text != nil {
 		content = []byte(*text)
 	}
-	body, err := fromBytes[T](content)
-	if err != nil {
-		return err
-	}
-	d := ctx.Value(deliveringKey{}).(delivering[T])
-	return d.offer(ctx, &Message[T]{Body: body, ID: e.ID, Headers: maps.Clone(e.Headers), Attempt: j.In.Attempt, Deliveries: d.count})
+	return fromBytes[T](e.ContentType, content)
 }

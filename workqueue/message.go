@@ -1,13 +1,11 @@
 package workqueue
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
 
-	"github.com/sagabus/sagabus/internal/receive"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/run/worker"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -70,30 +68,5 @@ func (c *claim) settle(verdict error) error {
 		return c.err
 	case <-c.done:
 		return fmt.Errorf("%w, so it will come again", ErrLeaseLost)
-	}
-}
-
-// offer shows a message to the loop and returns the consumer's verdict: nil, a
-// *worker.Failure, or the reason why there is none.
-type offer[T any] func(ctx context.Context, m *Message[T]) error
-
-// offerTo returns the offer of one delivery. A session's notice stands for several
-// messages; all but the first wait for its next delivery.
-func offerTo[T any](loop chan<- *Message[T], c *claim, closed <-chan struct{}) offer[T] {
-	isUsed := false
-	return func(ctx context.Context, m *Message[T]) error {
-		if isUsed {
-			return receive.ErrStopping
-		}
-		isUsed, m.claim = true, c
-		loop <- m
-		select {
-		case verdict := <-c.verdict:
-			return verdict
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-closed:
-			return receive.ErrStopping
-		}
 	}
 }

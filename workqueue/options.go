@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/service"
+	"github.com/sagabus/sagabus/internal/run/service"
 )
 
 // Option configures a [Queue] or a [PullQueue]. A bad value, or an option of the
@@ -43,6 +43,7 @@ func configure(k kind, opts []Option) settings {
 	s := settings{Config: service.Defaults(), kind: k, keep: 24 * time.Hour}
 	if k == pullQueue {
 		WithRetryDelay(time.Second)(&s)
+		WithMaxRetries(4)(&s)
 	} else {
 		s.PoisonExpired = true // a job ends completed or poisoned
 	}
@@ -85,7 +86,8 @@ func WithLease(d time.Duration) Option {
 }
 
 // WithMaxRetries sets how often a failed job or a nacked message comes again
-// before it is set aside. The default is 4, which makes 5 attempts.
+// before it is set aside. The default is 19 for jobs, which makes 20 attempts in
+// about an hour, and 4 for a pull queue.
 func WithMaxRetries(n int) Option {
 	return number("WithMaxRetries", "", n, 0, func(s *settings) { s.MaxAttempts = max(n, n+1) })
 }

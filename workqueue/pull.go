@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"reflect"
 	"strings"
 	"sync"
+
+	"github.com/sagabus/sagabus/internal/message/codec"
 )
 
 // PullQueue is a queue that a for loop reads. A T of string is text, one of
@@ -25,6 +28,7 @@ type PullQueue[T any] struct {
 // needs no store, and a blob store only for large bodies.
 func NewPullQueue[T any](name string, opts ...Option) *PullQueue[T] {
 	q := &PullQueue[T]{base: base{settings: configure(pullQueue, opts), name: strings.TrimSpace(name)}}
+	q.typeMistake = sync.OnceValue(func() error { return codec.Check(reflect.TypeFor[T]()) })
 	q.closed, q.markClosed = context.WithCancel(context.Background())
 	return q
 }
@@ -60,7 +64,8 @@ func (q *PullQueue[T]) Publish(ctx context.Context, body T) error {
 
 // Messages yields messages until the context ends, the idle timeout passes or
 // the queue is closed. Leaving the loop gives back those that were prefetched. A
-// message that is no T goes to the dead-letter queue and is not yielded.
+// message that is no T goes to the dead-letter queue and is not yielded. With a
+// store, so does one that the process keeps dying with.
 //
 // Outages are waited out. An error is the last thing yielded, with a nil message:
 // the loop could not begin, or the queue was out of reach when the idle timeout

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"sync"
 
@@ -11,11 +12,12 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/housekeeping"
-	"github.com/sagabus/sagabus/internal/jobs"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/codec"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/housekeeping"
+	"github.com/sagabus/sagabus/internal/run/jobs"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 var (
@@ -41,10 +43,14 @@ type Queue[In, Out any] struct {
 // may have it too.
 //
 // A job runs at least once. An error or a panic spends an attempt, and
-// [bus.Permanent] and [bus.RetryAfter] act as in a handler. The context ends when
-// the job's lease is lost, its time limit passes, or a stop runs out of time.
+// [bus.Permanent], [bus.RetryAfter] and [bus.Snooze] act as in a handler. The context
+// ends when the job's lease is lost, its time limit passes, or a stop runs out of time.
 func New[In, Out any](name string, work func(context.Context, In) (Out, error), opts ...Option) *Queue[In, Out] {
-	return &Queue[In, Out]{base: base{settings: configure(jobQueue, opts), name: name}, work: work}
+	q := &Queue[In, Out]{base: base{settings: configure(jobQueue, opts), name: name}, work: work}
+	q.typeMistake = sync.OnceValue(func() error {
+		return errors.Join(codec.Check(reflect.TypeFor[In]()), codec.Check(reflect.TypeFor[Out]()), q.checkLimits(reflect.TypeFor[In]()))
+	})
+	return q
 }
 
 // NewProducer returns a queue with no function, which can do all but Run.
@@ -60,7 +66,7 @@ func (q *Queue[In, Out]) jobs(ctx context.Context) (jobs.Queue, error) {
 	if err == nil && names.IsPoison(name) {
 		err = fmt.Errorf("%s is the name of a poison queue: choose one that does not end in %q", name, names.PoisonSuffix)
 	}
-	return jobs.Queue{Backend: b, Name: name, Keep: q.keep}, err
+	return jobs.Queue{Backend: b, Name: name, KeepCompleted: q.keep}, err
 }
 
 // job is jobs for a call about one job, whose id people may have pasted.
@@ -108,25 +114,30 @@ func (q *Queue[In, Out]) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c := q.container(store.Guarded(), func(ctx context.Context, j *worker.Job) error { return store.Run(ctx, j, q.call) })
+	c := q.container(store.Backend, func(ctx context.Context, j *worker.Attempt) error { return store.Run(ctx, j, q.call) })
+	c.Config.Listeners = []worker.Listener{store.BeforeEnding}
 
-	var marking sync.WaitGroup
-	defer marking.Wait()
+	var tidying sync.WaitGroup
+	defer tidying.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	marking.Go(func() { store.MarkDeadLetters(ctx, housekeeping.Keeper{Backend: store.Backend}.Interval()) })
+	tidying.Go(func() { store.Tidy(ctx, housekeeping.Housekeeper{Backend: store.Backend}.Interval()) })
 	return seam.Wrap[handlers.HandlersContainer](c).Run(ctx)
 }
 
-func (q *Queue[In, Out]) call(ctx context.Context, j *worker.Job) (output []byte, err error) {
+func (q *Queue[In, Out]) call(ctx context.Context, j *worker.Attempt) (output []byte, err error) {
 	if err := checkType[In](j.In.Envelope, jobs.MessageType); err != nil {
 		return nil, err
 	}
-	input, err := decode[In](j.In.Body)
+	if err := j.NoteUserCode(ctx); err != nil {
+		return nil, err
+	}
+	input, err := decode[In](j.In.Envelope.ContentType, j.In.Body)
 	if err != nil {
 		return nil, err
 	}
-	err = j.Guard(context.WithValue(ctx, jobIDKey{}, jobs.ID(j.In.Envelope)), func(ctx context.Context) error {
+	err = j.GuardLimited(context.WithValue(ctx, jobIDKey{}, jobs.ID(j.In.Envelope)), func(ctx context.Context) error {
+		j.NoteStart()
 		result, err := q.work(ctx, input)
 		if err != nil || !j.Backend.HasStore() {
 			return err
@@ -149,8 +160,9 @@ func JobID(ctx context.Context) string {
 	return id
 }
 
-// Retry gives a poisoned job fresh attempts under the same id, and takes its
-// message out of the poison queue. It is safe to interrupt and to repeat.
+// Retry gives a poisoned job fresh attempts under the same id. It is safe to
+// interrupt and to repeat. The job's old message leaves the poison queue at once or,
+// if that is long, within some minutes while a worker runs.
 func (q *Queue[In, Out]) Retry(ctx context.Context, id string) error {
 	store, id, err := q.job(ctx, id)
 	if err != nil {
@@ -159,8 +171,8 @@ func (q *Queue[In, Out]) Retry(ctx context.Context, id string) error {
 	return store.Retry(ctx, id)
 }
 
-// Delete forgets a poisoned job, takes its message out of the poison queue and
-// frees its uniqueness key. Nothing else removes a poisoned job.
+// Delete forgets a poisoned job and frees its uniqueness key. Its message leaves the
+// poison queue as with [Queue.Retry]. Nothing else removes a poisoned job.
 func (q *Queue[In, Out]) Delete(ctx context.Context, id string) error {
 	store, id, err := q.job(ctx, id)
 	if err != nil {

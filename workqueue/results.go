@@ -8,9 +8,10 @@ import (
 	"iter"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/jobs"
-	"github.com/sagabus/sagabus/internal/ledger"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/driver/backoff"
+	"github.com/sagabus/sagabus/internal/run/jobs"
+	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 // Status is where a job stands.
@@ -50,13 +51,13 @@ func jobOf[In, Out any](s *jobs.State) (j Job[In, Out], err error) {
 		return j, nil
 	}
 	j.FinishedAt = s.Since
-	if input, err := decode[In](s.Input.Data); err != nil {
+	if input, err := decode[In](s.ContentType, s.Input.Data); err != nil {
 		j.RawInput = s.Input.Data
 	} else if s.Input.Data != nil {
 		j.Input = input
 	}
 	if j.Status == Completed {
-		if j.Output, err = decode[Out](s.Output.Data); err != nil {
+		if j.Output, err = decode[Out]("", s.Output.Data); err != nil {
 			return j, fmt.Errorf("reading the result of the job %s: %w", s.ID, err)
 		}
 	}
@@ -84,15 +85,11 @@ func (q *Queue[In, Out]) Wait(ctx context.Context, id string) (result Out, err e
 	if err != nil {
 		return result, err
 	}
-	var s *jobs.State
-	for p := q.poller(store); s == nil; {
-		if s, err = store.Finished(ctx, id); err != nil {
-			s = nil
-		}
-		if s == nil {
-			if err := p.pause(ctx, err); err != nil {
-				return result, err
-			}
+	p := poller{store: store, longest: q.MaxPoll}
+	s, err := store.Finished(ctx, id)
+	for ; s == nil || err != nil; s, err = store.Finished(ctx, id) {
+		if err := p.pause(ctx, err); err != nil {
+			return result, err
 		}
 	}
 	if s.Status == jobs.Poisoned {
@@ -109,10 +106,10 @@ func (q *Queue[In, Out]) Wait(ctx context.Context, id string) (result Out, err e
 func (q *Queue[In, Out]) Watch(ctx context.Context, since time.Time) iter.Seq2[Job[In, Out], error] {
 	return func(yield func(Job[In, Out], error) bool) {
 		store, err := q.jobs(ctx)
-		watcher, p, goOn := store.Watch(since), q.poller(store), true
+		watcher, p, goOn := store.Watch(since), poller{store: store, longest: q.MaxPoll}, true
 		for err == nil {
 			err = watcher.Look(ctx, func(s *jobs.State) bool {
-				p.hurry()
+				p.fruitless = 0
 				goOn = yield(jobOf[In, Out](s))
 				return goOn && ctx.Err() == nil
 			})
@@ -129,18 +126,12 @@ func (q *Queue[In, Out]) Watch(ctx context.Context, since time.Time) iter.Seq2[J
 
 // poller paces looks at the store: quick at first, then up to the poll interval.
 type poller struct {
-	store         jobs.Queue
-	next, longest time.Duration
-	isFailing     bool
+	store   jobs.Queue
+	longest time.Duration
+	// fruitless counts the looks since the last one that found something.
+	fruitless int
+	isFailing bool
 }
-
-func (q *Queue[In, Out]) poller(store jobs.Queue) *poller {
-	p := &poller{store: store, longest: q.MaxPoll}
-	p.hurry()
-	return p
-}
-
-func (p *poller) hurry() { p.next = min(20*time.Millisecond, p.longest) }
 
 // pause follows a look, and returns an error if no later one can succeed.
 func (p *poller) pause(ctx context.Context, err error) error {
@@ -151,10 +142,10 @@ func (p *poller) pause(ctx context.Context, err error) error {
 		p.store.Logger.Warn("reading jobs failed and will be tried again", "queue", p.store.Name, "error", err)
 	}
 	p.isFailing = err != nil
-	if !storage.Sleep(ctx, p.next) {
+	p.fruitless++
+	if !backoff.Sleep(ctx, min(p.store.Backoff(20*time.Millisecond, p.longest).Pause(p.fruitless), p.longest)) {
 		return errors.Join(ctx.Err(), err)
 	}
-	p.next = min(p.next+p.next/2, p.longest)
 	return nil
 }
 

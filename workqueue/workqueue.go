@@ -5,19 +5,23 @@
 package workqueue
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync"
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/service"
-	"github.com/sagabus/sagabus/internal/storage"
-	"github.com/sagabus/sagabus/internal/worker"
+	"github.com/sagabus/sagabus/internal/message/codec"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/ops/monitor"
+	"github.com/sagabus/sagabus/internal/run/service"
+	"github.com/sagabus/sagabus/internal/run/worker"
+	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 // base is what both kinds of queue have: settings, and a back end from the first
@@ -25,6 +29,9 @@ import (
 type base struct {
 	settings
 	name string
+	// typeMistake waits for the first use. A queue may be a package's variable, and then
+	// be made before the protobuf codec is initialised.
+	typeMistake func() error
 
 	mu     sync.Mutex
 	opened *backend.Backend
@@ -32,20 +39,27 @@ type base struct {
 
 // open keeps no error, so that a later call tries again.
 func (q *base) open(ctx context.Context) (b *storage.Backend, name string, err error) {
-	if q.mistake != nil {
-		return nil, "", fmt.Errorf("the queue %.80q cannot be used:\n%w", q.name, q.mistake)
+	if err := q.mistakes(); err != nil {
+		return nil, "", err
 	}
 	if b, err = q.storage(ctx); err != nil {
 		return nil, "", err
 	}
 	b = b.Patient()
 	if q.format != enveloped {
-		return b, q.name, names.Text("the queue's name", q.name)
+		return b, q.name, cmp.Or(names.Text("the queue's name", q.name), b.Unencrypted.AllowClear(b.Keys, "bare", q.name))
 	}
 	if name, err = names.Service(b.Prefix, q.name); err == nil && names.IsTemporary(name) {
 		err = fmt.Errorf("a work queue is durable, so its name cannot start with %q: choose another", names.TemporaryPrefix)
 	}
 	return b, name, err
+}
+
+func (q *base) mistakes() error {
+	if err := errors.Join(q.mistake, q.typeMistake()); err != nil {
+		return fmt.Errorf("the queue %.80q cannot be used:\n%w", q.name, err)
+	}
+	return nil
 }
 
 func (q *base) storage(ctx context.Context) (b *storage.Backend, err error) {
@@ -73,21 +87,23 @@ func (q *base) close() (err error) {
 }
 
 // container returns a service with one route, which takes every message.
-func (q *base) container(b *storage.Backend, run func(context.Context, *worker.Job) error) *service.Container {
+func (q *base) container(b *storage.Backend, run func(context.Context, *worker.Attempt) error) *service.Container {
 	c := &service.Container{Name: q.name, Config: q.Config}
 	c.Config.Backend = seam.Wrap[backend.Backend](b)
+	monitor.Options{}.Watch(c)
 	c.Register(service.Route, func(w *service.Wiring) {
-		w.AddRoute(reflect.TypeFor[bus.Raw](), &worker.Route{Name: "workqueue", Run: run}, false)
+		w.AddRoute(reflect.TypeFor[bus.Raw](), &worker.Route{Name: "workqueue", Run: run, Policy: worker.Policy{Limits: q.routeLimits()}}, false)
 	})
 	return c
 }
 
-// decode reads JSON. A body that does not fit is a permanent failure.
-func decode[T any](body []byte) (value T, err error) {
+// decode reads JSON, or what another sender's content type says. A body that does not
+// fit is a permanent failure.
+func decode[T any](contentType string, body []byte) (value T, err error) {
 	if string(body) == "null" {
 		return value, nil // a nil pointer stays one
 	}
-	return worker.Decode[T](reflect.TypeFor[T]().String(), body)
+	return worker.Decode[T](&envelope.Envelope{Attributes: envelope.Attributes{Type: reflect.TypeFor[T]().String(), ContentType: contentType}}, body)
 }
 
 // checkType keeps the message of one named type from being read as another, which
@@ -102,9 +118,9 @@ func checkType[T any](e *envelope.Envelope, alsoTakes string) error {
 }
 
 func encode[T any](what string, value T) ([]byte, error) {
-	body, err := envelope.Encode(value)
+	body, err := codec.Encode(&value)
 	if err != nil {
-		return nil, fmt.Errorf("%s cannot be written as JSON: %w", what, err)
+		return nil, bus.Permanent(fmt.Errorf("%s: %w", what, err))
 	}
 	return body, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/service"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/azure"
+	"github.com/sagabus/sagabus/internal/driver/azure"
 )
 
 const pieceBytes = 4 << 20

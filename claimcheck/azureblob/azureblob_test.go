@@ -12,8 +12,8 @@ import (
 	"testing/iotest"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
 )
 
 const piece = 4 << 20

@@ -8,7 +8,7 @@ import (
 	"github.com/sagabus/sagabus/claimcheck"
 	"github.com/sagabus/sagabus/claimcheck/azureblob"
 	"github.com/sagabus/sagabus/claimcheck/claimchecktest"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -15,7 +15,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/azure"
+	"github.com/sagabus/sagabus/internal/driver/azure"
 )
 
 // The SDK does not retry a response that breaks off in its body.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/azure"
+	"github.com/sagabus/sagabus/internal/driver/azure"
 )
 
 const parallelBlocks = 3
@@ -42,20 +42,31 @@ func (s *store) putBlocks(ctx context.Context, k claimcheck.Key, piece []byte, r
 	upload := rand.Text()
 	var ids []string
 	var readErr error
+	staged := make(chan []byte, parallelBlocks+1) // buffers to use again
 	for len(piece) > 0 && readErr == nil && staging.Err() == nil {
 		id, block := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%.26s%038d", upload, len(ids))), piece
 		ids = append(ids, id)
 		stages.Go(func() error {
-			return s.inContainer(staging, k, func() error {
+			err := s.inContainer(staging, k, func() error {
 				_, err := blob.StageBlock(staging, id, body(block), nil)
 				return err
 			})
+			if err == nil {
+				staged <- block
+			}
+			return err
 		})
 		if len(piece) < pieceBytes {
 			break
 		}
+		next := new(bytes.Buffer)
+		select {
+		case free := <-staged:
+			next = bytes.NewBuffer(free[:0])
+		default:
+		}
+		next.Grow(pieceBytes + bytes.MinRead)
 		// io.ReadFull would make a source's own ErrUnexpectedEOF look like its end.
-		next := bytes.NewBuffer(make([]byte, 0, pieceBytes+bytes.MinRead))
 		_, readErr = next.ReadFrom(io.LimitReader(rest, pieceBytes))
 		piece = next.Bytes()
 	}

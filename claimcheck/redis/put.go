@@ -1,16 +1,16 @@
 package redis
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/redisconn"
+	"github.com/sagabus/sagabus/internal/driver/redisconn"
 )
 
 const (
@@ -59,21 +59,21 @@ func (s store) Put(ctx context.Context, k claimcheck.Key, r io.Reader) error {
 }
 
 func (s store) upload(ctx context.Context, upload, blob, id string, r io.Reader) error {
-	buffer := make([]byte, 32<<10)
+	var chunk bytes.Buffer
 	for index := 0; ; index++ {
 		// Unlike io.ReadFull, this tells the end from a source that was cut off.
-		var chunk strings.Builder
-		if _, err := io.CopyBuffer(&chunk, io.LimitReader(r, chunkBytes), buffer); err != nil {
+		chunk.Reset()
+		if _, err := chunk.ReadFrom(io.LimitReader(r, chunkBytes)); err != nil {
 			return fmt.Errorf("read the blob's content: %w", err)
 		}
 		if chunk.Len() < chunkBytes {
-			whole, err := s.conn.Run(ctx, commitScript, []string{upload, blob}, index, chunk.String(), id).Bool()
+			whole, err := s.conn.Run(ctx, commitScript, []string{upload, blob}, index, chunk.Bytes(), id).Bool()
 			if err == nil && !whole {
 				return errUploadLost
 			}
 			return err
 		}
-		if err := s.conn.Run(ctx, stageScript, []string{upload}, index, chunk.String(), int(uploadLife.Seconds())).Err(); err != nil {
+		if err := s.conn.Run(ctx, stageScript, []string{upload}, index, chunk.Bytes(), int(uploadLife.Seconds())).Err(); err != nil {
 			return err
 		}
 	}

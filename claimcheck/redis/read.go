@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/redisconn"
+	"github.com/sagabus/sagabus/internal/driver/redisconn"
 )
 
 var errChanged = errors.New("redis: the blob was replaced or deleted while it was read")

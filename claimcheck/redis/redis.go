@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/redisconn"
+	"github.com/sagabus/sagabus/internal/driver/redisconn"
 )
 
 func init() {

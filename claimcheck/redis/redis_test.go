@@ -15,7 +15,7 @@ import (
 	"github.com/sagabus/sagabus/claimcheck"
 	"github.com/sagabus/sagabus/claimcheck/claimchecktest"
 	"github.com/sagabus/sagabus/claimcheck/redis"
-	server "github.com/sagabus/sagabus/internal/testserver/redis"
+	server "github.com/sagabus/sagabus/test/testserver/redis"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -9,12 +9,15 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 )
 
 const (
 	// chunkBytes bounds an upload's memory, and how long it holds the writer.
 	chunkBytes = 256 << 10
+	// tinyBytes may be written on a disk that is nearly full, since a tiny blob
+	// that replaces a large one makes room.
+	tinyBytes = 1 << 10
 	// abandonedAfter is the silence after which an upload counts as dead.
 	abandonedAfter = time.Hour
 	// cleanUpTime bounds the removal of a failed upload; a later sweep does the rest.
@@ -22,6 +25,7 @@ const (
 )
 
 type upload struct {
+	db       *sqlitedb.DB
 	key      claimcheck.Key
 	content  int64
 	position int
@@ -29,7 +33,7 @@ type upload struct {
 }
 
 func (s *store) Put(ctx context.Context, k claimcheck.Key, r io.Reader) error {
-	u := &upload{key: k, content: rand.Int64()}
+	u := &upload{db: s.db, key: k, content: rand.Int64()}
 	err := s.transfer(ctx, u, r)
 	if err != nil && u.position > 0 {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
@@ -70,7 +74,10 @@ func (u *upload) addChunk(c *sqlitedb.Conn) error {
 	}
 	_, err = c.Exec(`INSERT OR FAIL INTO chunks (content, position, data) VALUES (?, ?, ?)`,
 		u.content, u.position, sqlitedb.Bytes(u.chunk.Bytes()))
-	return err
+	if err != nil || u.chunk.Len() <= tinyBytes {
+		return err
+	}
+	return u.db.CheckRoom(c)
 }
 
 // finish adds the last chunk and gives the content its name.

@@ -8,7 +8,8 @@ import (
 	"io"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 )
 
 func init() { claimcheck.Register(sqlitedb.Scheme, Open) }
@@ -100,3 +101,6 @@ func (s *store) Names(ctx context.Context, container string) (names []string, er
 }
 
 func (s *store) Close() error { return s.db.Close() }
+
+// File is for erasing what deleted data has left in the file.
+func (s *store) File() drivers.File { return s.db }

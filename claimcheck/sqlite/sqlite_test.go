@@ -15,7 +15,8 @@ import (
 
 	"github.com/sagabus/sagabus/claimcheck"
 	"github.com/sagabus/sagabus/claimcheck/claimchecktest"
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 )
 
 var (
@@ -34,7 +35,7 @@ func must(t testing.TB, err error) {
 
 func open(t testing.TB, folder string) *store {
 	t.Helper()
-	s, err := claimcheck.Driver("sqlite")(t.Context(), "sqlite:"+filepath.Join(folder, "bus.db"), claimcheck.Settings{})
+	s, err := drivers.Find[claimcheck.Store]("sqlite")(t.Context(), "sqlite:"+filepath.Join(folder, "bus.db"), claimcheck.Settings{})
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	return s.(*store)

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 )
 
 // sweepChunks is how many chunks one write removes, so that a huge blob does

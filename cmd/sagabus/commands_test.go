@@ -26,7 +26,7 @@ func TestTheReleasedCommandsAndFlagsStillStand(t *testing.T) {
 	}
 	for _, line := range current {
 		if !slices.Contains(promised, line) {
-			t.Errorf("this would be kept for good; if that is meant, add it to %s:\n%s", snapshot, line)
+			t.Errorf("users would come to rely on this; if that is meant, add it to %s:\n%s", snapshot, line)
 		}
 	}
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 )
 
 func (a *app) doctor() *cobra.Command {
@@ -21,7 +21,7 @@ them again. It exits with 1 if a check fails.`,
 			var checks []inspect.Check
 			a.mayCreate = true
 			if err := a.connect(cmd.Context()); err != nil {
-				checks = []inspect.Check{{Name: "connection", Level: inspect.Failure, Detail: err.Error()}}
+				checks = []inspect.Check{{Name: "connection", Level: inspect.Failed, Detail: err.Error()}}
 			} else {
 				checks = a.inspector.Doctor(cmd.Context())
 			}
@@ -30,8 +30,8 @@ them again. It exits with 1 if a check fails.`,
 					p.row(c.Level, c.Name, c.Detail)
 				}
 			}))
-			if n := countWhere(checks, func(c inspect.Check) bool {
-				return c.Level == inspect.Failure || isStrict && c.Level == inspect.Warning
+			if n := inspect.CountWhere(checks, func(c inspect.Check) bool {
+				return c.Level == inspect.Failed || isStrict && c.Level == inspect.Warning
 			}); n > 0 && err == nil {
 				return fmt.Errorf("%s did not pass", inspect.Count(n, "check"))
 			}

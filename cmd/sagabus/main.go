@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -19,14 +18,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sagabus/sagabus/backend"
-	_ "github.com/sagabus/sagabus/claimcheck/redis" // every driver is linked in
-	"github.com/sagabus/sagabus/internal/inspect"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/settings"
-	"github.com/sagabus/sagabus/internal/sqlitedb"
-	_ "github.com/sagabus/sagabus/persistence/redis"
+	_ "github.com/sagabus/sagabus/backend/postgres" // every driver is linked in
+	_ "github.com/sagabus/sagabus/backend/redis"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
+	"github.com/sagabus/sagabus/internal/interop/settings"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 	_ "github.com/sagabus/sagabus/transport/rabbitmq"
-	_ "github.com/sagabus/sagabus/transport/redis"
 	_ "github.com/sagabus/sagabus/transport/servicebus"
 )
 
@@ -55,8 +53,10 @@ type app struct {
 
 	hasStarted bool
 	mayCreate  bool
-	backend    *backend.Backend
-	inspector  *inspect.Inspector
+	// urls are those of the queues, the store and the blobs, once connected.
+	urls      []string
+	backend   *backend.Backend
+	inspector *inspect.Inspector
 }
 
 func (a *app) run(ctx context.Context) int {
@@ -100,9 +100,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 not found, 130 interrupted
   sagabus poison retry payments --all`,
 		SilenceUsage: true, SilenceErrors: true,
 	}
-	if build, isKnown := debug.ReadBuildInfo(); isKnown {
-		root.Version = build.Main.Version
-	}
+	root.Version = buildVersion()
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.url, "url", "", "the back end, in place of SAGABUS_URL")
 	flags.StringVar(&a.storeURL, "store", "", "the store, in place of SAGABUS_STORE_URL")
@@ -111,7 +109,12 @@ Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 not found, 130 interrupted
 	flags.StringSliceVar(&a.services, "services", nil, "services that cannot be found, as NAME or NAME=POISON-QUEUE")
 	spanFlag(flags, &a.retention, "retention", 7*24*time.Hour, "the retention period that the services use")
 	flags.BoolVar(&a.isJSON, "json", false, "print JSON")
-	root.AddCommand(a.send(), a.publish(), a.queues(), a.peek(), a.subscriptions(), a.poison(), a.sagas(), a.trace(), a.doctor(), a.dashboard())
+	root.AddCommand(
+		a.send(), a.publish(), a.gateway(),
+		a.queues(), a.peek(), a.subscriptions(), a.schedules(), a.find(), a.retrying(), a.poison(), a.sagas(), a.trace(), a.dashboard(),
+		a.pause(), a.resume(), a.purge(),
+		a.keys(), a.doctor(), a.compact(), a.migrate(), a.outboxSQL(), a.version(),
+	)
 	return root
 }
 
@@ -148,11 +151,13 @@ func (a *app) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	storeURL, blobURL := cmp.Or(a.storeURL, s.Get("SAGABUS_STORE_URL").Value), cmp.Or(a.blobURL, s.Get("SAGABUS_BLOB_URL").Value)
 	opts := []backend.Option{
-		backend.WithStore(cmp.Or(a.storeURL, s.Get("SAGABUS_STORE_URL").Value)),
-		backend.WithBlobs(cmp.Or(a.blobURL, s.Get("SAGABUS_BLOB_URL").Value)),
+		backend.WithStore(storeURL),
+		backend.WithBlobs(blobURL),
 		backend.WithPrefix(cmp.Or(a.prefix, s.Get("SAGABUS_PREFIX").Value)),
 		backend.WithRetention(a.retention),
+		backend.WithKeyList(s.Get("SAGABUS_KEYS").Value), backend.WithUnencrypted(s.Get("SAGABUS_UNENCRYPTED").Value),
 		backend.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))),
 	}
 	configured, err := s.Backend() // FromEnv reports the error, if it matters
@@ -161,7 +166,8 @@ func (a *app) connect(ctx context.Context) error {
 		url = sqlitedb.Scheme + ":" + defaultFile
 		a.note("Using %s, since SAGABUS_URL is not set.", defaultFile)
 	}
-	if err := a.checkFile(cmp.Or(url, configured.Value)); err != nil {
+	a.urls = []string{cmp.Or(url, configured.Value), storeURL, blobURL}
+	if err := a.checkFile(a.urls[0]); err != nil {
 		return err
 	}
 	if url != "" {
@@ -178,9 +184,7 @@ func (a *app) connect(ctx context.Context) error {
 // checkFile keeps a mistyped path, or the wrong folder, from passing for a back
 // end with nothing in it. Opening reports every other mistake in the URL.
 func (a *app) checkFile(url string) error {
-	scheme, rest, _ := strings.Cut(strings.Trim(url, " \t\r\n\"'"), ":")
-	path, err := sqlitedb.Path(sqlitedb.Scheme + ":" + rest)
-	if err == nil && strings.EqualFold(scheme, sqlitedb.Scheme) {
+	if path, isFile := embeddedFile(url); isFile {
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 			if !a.mayCreate {
 				return inspect.NotFound("there is no file %s: run this in the services' folder, or set SAGABUS_URL as they do", path)
@@ -189,6 +193,12 @@ func (a *app) checkFile(url string) error {
 		}
 	}
 	return nil
+}
+
+// embeddedFile returns the path in a sqlite: URL.
+func embeddedFile(url string) (path string, isFile bool) {
+	path, err := sqlitedb.Path(strings.Trim(url, " \t\r\n\"'"))
+	return path, err == nil
 }
 
 // completeService offers the back end's services for the first argument.

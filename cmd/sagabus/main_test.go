@@ -9,8 +9,9 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/history"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/ops/history"
+	"github.com/sagabus/sagabus/internal/run/worker"
 )
 
 // asProgram makes the test binary run as the command. These tests are of first
@@ -81,8 +82,8 @@ func TestATraceNamesASilentServiceAndLeavesOutStacks(t *testing.T) {
 	defer b.Close()
 	m := history.Message{ID: "m", CorrelationID: "c"}
 	if err := history.Put(t.Context(), seam.Open(b),
-		history.Record{Service: "trips", Message: m, Start: time.Now(), Outcome: history.Failed, Error: "panic: oh\ngoroutine 1 [running]:"},
-		history.Record{Service: "trips", Message: m, Start: time.Now(), Outcome: history.Handled, Sends: []history.Send{
+		history.Record{Service: "trips", Message: m, Start: time.Now(), Outcome: worker.Failed, Error: "panic: oh\ngoroutine 1 [running]:"},
+		history.Record{Service: "trips", Message: m, Start: time.Now(), Outcome: worker.Handled, Sends: []history.Send{
 			{Kind: "send", To: "hotles", ID: "a", Type: "a.B"}, {Kind: "send", To: "trips", ID: "b", Type: "a.B"},
 		}},
 	); err != nil {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sagabus/sagabus/internal/inspect"
-	"github.com/sagabus/sagabus/internal/names"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 )
 
 func (a *app) poison() *cobra.Command {
@@ -32,14 +32,16 @@ func (s *selection) addFlags(cmd *cobra.Command) {
 	flags.StringVar(&s.Type, "type", "", "only those whose type has this text")
 	flags.StringVar(&s.Cause, "cause", "", "only those of this cause, from list --causes")
 	flags.StringVar(&s.CorrelationID, "conversation", "", "only those with this correlation id")
+	flags.StringVar(&s.SagaKey, "saga", "", "only those for the saga with this key, or that it caused")
+	flags.StringVar(&s.Text, "text", "", "only those with this text in their error, type, id, key or body")
 }
 
 // pick returns what a command is to act on, and refuses to guess.
 func (a *app) pick(ctx context.Context, s selection, args []string) ([]inspect.Message, error) {
 	s.Services, s.IDs = []string{serviceOf(args[0])}, args[1:]
-	switch isNarrowed := len(s.IDs) > 0 || strings.TrimSpace(s.Error+s.Type+s.Cause+s.CorrelationID) != ""; {
+	switch isNarrowed := len(s.IDs) > 0 || strings.TrimSpace(s.Error+s.Type+s.Cause+s.CorrelationID+s.SagaKey+s.Text) != ""; {
 	case !isNarrowed && !s.isAll:
-		return nil, inspect.Invalid("say which messages: pass their ids, --error, --type, --cause, --conversation or --all")
+		return nil, inspect.Invalid("say which messages: pass their ids, --error, --type, --text, --cause, --saga, --conversation or --all")
 	case isNarrowed && s.isAll:
 		return nil, inspect.Invalid("--all means every message: pass it alone, or leave it out")
 	}
@@ -59,7 +61,7 @@ func (a *app) pick(ctx context.Context, s selection, args []string) ([]inspect.M
 	if len(listing.Messages) == 0 && !s.isAll {
 		return nil, inspect.NotFound("no poison message of %s matches; see `sagabus poison list %[1]s`", s.Services[0])
 	}
-	return listing.Messages, nil
+	return listing.Messages, a.inspector.FollowSagas(ctx, listing.Messages)
 }
 
 // serviceOf also takes the poison queue's name for its service's.
@@ -79,18 +81,22 @@ func (a *app) list(ctx context.Context, s inspect.Selector) (inspect.Listing, er
 	if err == nil && listing.Unseen > 0 {
 		a.note("Warning: %s not read: past --limit, or leased by someone else.", inspect.Count(listing.Unseen, "message"))
 	}
+	if err == nil && listing.Unrecorded > 0 {
+		a.note("Warning: %s without a record, such as those of an older build, not read. --thorough reads them.", inspect.Count(listing.Unrecorded, "message"))
+	}
 	return listing, err
 }
 
 func (a *app) poisonList() *cobra.Command {
 	var s selection
-	var byCause bool
+	var byCause, isThorough bool
 	cmd := &cobra.Command{
 		Use: "list [SERVICE...]", Short: "List failed messages, the latest first", ValidArgsFunction: a.completeService,
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			for _, name := range args {
 				s.Services = append(s.Services, serviceOf(name))
 			}
+			s.IsQuick = !isThorough && s.ReadLimit == 0
 			listing, err := a.list(ctx, s.Selector)
 			switch {
 			case err != nil:
@@ -104,15 +110,16 @@ func (a *app) poisonList() *cobra.Command {
 				return a.printCauses(listing.Causes())
 			}
 			return a.print(listing.Messages, func(p page) {
-				p.row("SERVICE", "ID", "TYPE", "FAILED", "ERROR")
+				p.row("SERVICE", "ID", "TYPE", "SAGA", "FAILED", "ERROR")
 				for _, m := range listing.Messages {
-					p.row(argumentFor(m.Service, m.Queue), m.ID, m.Type, inspect.Relative(m.Failure.Time), brief(m.Failure.Error, 120))
+					p.row(argumentFor(m.Service, m.Queue), m.ID, m.Type, sagaCell(m.Sagas), inspect.Relative(m.Failure.Time), brief(m.Failure.Error, 120))
 				}
 			})
 		}),
 	}
 	s.addFlags(cmd)
 	cmd.Flags().BoolVar(&byCause, "causes", false, "group the messages by their cause")
+	cmd.Flags().BoolVar(&isThorough, "thorough", false, "with --saga or --conversation, also read a long queue for messages that have no record")
 	limitFlag(cmd.Flags(), &s.ReadLimit, 0, "read at most this many from each queue (default all)")
 	return cmd
 }
@@ -121,7 +128,7 @@ func (a *app) printCauses(causes []inspect.Cause) error {
 	return a.print(causes, func(p page) {
 		p.row("CAUSE", "COUNT", "SERVICE", "TYPE", "LATEST", "LATEST ERROR")
 		for _, c := range causes {
-			p.row(c.ID, c.Count, argumentFor(c.Service, c.Queue), c.Type, inspect.Relative(c.Last), shorten(c.Example, 120))
+			p.row(c.ID, c.Count, argumentFor(c.Service, c.Queue), c.Type, inspect.Relative(c.Last), brief(c.Example, 120))
 		}
 	})
 }
@@ -170,115 +177,7 @@ func (a *app) pickOne(ctx context.Context, s selection, args []string) (inspect.
 	return messages[0], nil
 }
 
-func (a *app) poisonRetry() *cobra.Command {
-	var s selection
-	var bodyFile string
-	cmd := &cobra.Command{
-		Use: "retry SERVICE [ID...]", Short: "Send failed messages back to their service", Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completeService,
-		Long: `Send failed messages back to their service, with fresh attempts. Handlers that
-had succeeded are skipped. It is safe to interrupt, and to run again.`,
-		Example: `  sagabus poison retry payments --error "gateway timeout"
-
-  sagabus poison show payments ID --body > body.json
-  sagabus poison retry payments ID --body body.json`,
-		RunE: a.connected(func(ctx context.Context, args []string) error {
-			if bodyFile != "" {
-				return a.retryEdited(ctx, s, args, bodyFile)
-			}
-			messages, err := a.pick(ctx, s, args)
-			if err != nil {
-				return err
-			}
-			a.warnIfStale(messages...)
-			outcome, err := a.inspector.Retry(ctx, messages, a.progress("Retrying"))
-			return errors.Join(err, a.printOutcome("Retried", outcome))
-		}),
-	}
-	s.addFlags(cmd)
-	cmd.Flags().BoolVar(&s.isAll, "all", false, "every message of the service")
-	cmd.Flags().StringVar(&bodyFile, "body", "", `retry one message with the JSON in this file, or "-" for standard input`)
-	return cmd
-}
-
-func (a *app) retryEdited(ctx context.Context, s selection, args []string, bodyFile string) error {
-	if len(args) != 2 {
-		return inspect.Invalid("--body is for one message: pass its id")
-	}
-	text, err := readText(ctx, bodyFile)
-	if err != nil {
-		return err
-	}
-	bodies, err := splitJSON(text)
-	if err != nil {
-		return err
-	}
-	if len(bodies) > 1 {
-		return inspect.Invalid("the new body is %d JSON values: pass one", len(bodies))
-	}
-	m, err := a.pickOne(ctx, s, args)
-	if err != nil {
-		return err
-	}
-	a.warnIfStale(m)
-	outcome, err := a.inspector.Edit(ctx, m, bodies[0])
-	return errors.Join(err, a.printOutcome("Retried", outcome))
-}
-
-func (a *app) warnIfStale(messages ...inspect.Message) {
-	if stale := countWhere(messages, func(m inspect.Message) bool { return m.IsStale }); stale > 0 {
-		a.note("Warning: retrying %s older than the retention period of %s. A saga can no longer tell whether it has handled one before.",
-			inspect.Count(stale, "message"), (*span)(&a.retention))
-	}
-}
-
-func countWhere[T any](items []T, holds func(T) bool) (n int) {
-	for _, item := range items {
-		if holds(item) {
-			n++
-		}
-	}
-	return n
-}
-
-func (a *app) printOutcome(verb string, o inspect.Outcome) error {
-	return a.print(o, func(p page) {
-		if o.Left > 0 {
-			p.row(fmt.Sprintf("%s %d of %s.", verb, o.Done, inspect.Count(o.Done+o.Left, "message")))
-		} else {
-			p.row(verb + " " + inspect.Count(o.Done, "message") + ".")
-		}
-	})
-}
-
-func (a *app) poisonDelete() *cobra.Command {
-	var s selection
-	var isConfirmed bool
-	cmd := &cobra.Command{
-		Use: "delete SERVICE [ID...]", Short: "Delete failed messages for good, after asking", Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completeService,
-		RunE: a.connected(func(ctx context.Context, args []string) error {
-			messages, err := a.pick(ctx, s, args)
-			if err != nil {
-				return err
-			}
-			if undos := countWhere(messages, func(m inspect.Message) bool { return m.IsUndo }); undos > 0 {
-				a.note("Warning: this includes %s. A saga waits for each, and will stay in compensation.", inspect.Count(undos, "undo message"))
-			}
-			if !isConfirmed && len(messages) > 0 {
-				if err := a.confirm(ctx, fmt.Sprintf("Delete %s of %s for good?", inspect.Count(len(messages), "poison message"), serviceOf(args[0]))); err != nil {
-					return err
-				}
-			}
-			outcome, err := a.inspector.Delete(ctx, messages, a.progress("Deleting from"))
-			return errors.Join(err, a.printOutcome("Deleted", outcome))
-		}),
-	}
-	s.addFlags(cmd)
-	cmd.Flags().BoolVar(&s.isAll, "all", false, "every message of the service")
-	cmd.Flags().BoolVarP(&isConfirmed, "yes", "y", false, "do not ask")
-	return cmd
-}
-
-func (a *app) confirm(ctx context.Context, question string) error {
+func (a *app) confirm(ctx context.Context, question, verb string) error {
 	a.endProgress()
 	fmt.Fprint(os.Stderr, question, " [y/N] ")
 	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
@@ -291,5 +190,5 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	case answer == "y" || answer == "yes":
 		return nil
 	}
-	return errors.New("nothing was deleted; answer y, or pass --yes")
+	return fmt.Errorf("nothing was %s; answer y, or pass --yes", verb)
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 )
 
 func (a *app) queues() *cobra.Command {
@@ -19,8 +19,10 @@ func (a *app) queues() *cobra.Command {
 		Use: "queues [SERVICE...]", Short: "Count each service's messages", ValidArgsFunction: a.completeService,
 		Long: `Count each service's messages.
 
-HIDDEN is how many of MESSAGES are delayed or being handled, or "-" where the
-server does not tell. RabbitMQ leaves those out of MESSAGES too.`,
+Of MESSAGES, DUE wait for a process, SCHEDULED wait for their time or their next
+attempt, and the rest are being handled. OLDEST DUE is how long the first has
+waited, and LONGEST RUNNING how long a slow handler has run. A "-" means that the
+back end does not tell. RabbitMQ counts only the due ones in MESSAGES.`,
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			services, err := a.inspector.Services(ctx, args...)
 			if err != nil {
@@ -30,13 +32,17 @@ server does not tell. RabbitMQ leaves those out of MESSAGES too.`,
 				a.noteNoServices()
 			}
 			return a.print(services, func(p page) {
-				p.row("SERVICE", "MESSAGES", "HIDDEN", "POISON", "POISON QUEUE")
+				p.row("SERVICE", "MESSAGES", "DUE", "SCHEDULED", "OLDEST DUE", "LONGEST RUNNING", "POISON", "POISON QUEUE", "NOTE")
 				for _, s := range services {
-					hidden := "-"
-					if s.Hidden != nil {
-						hidden = strconv.Itoa(*s.Hidden)
+					var note string
+					if s.IsPaused() {
+						note = "paused since " + stamp(s.PausedSince)
+					} else if s.IsUnread {
+						note = inspect.NeverRead
+					} else if s.Retrying > 0 {
+						note = inspect.Count(s.Retrying, "message") + " being retried"
 					}
-					p.row(s.Name, s.Messages, hidden, s.Poison, s.PoisonQueue)
+					p.row(s.Name, s.Messages, inspect.Told(s.Due), inspect.Told(s.Scheduled), s.OldestDue, s.LongestRunning, s.Poison, s.PoisonQueue, note)
 				}
 			})
 		}),
@@ -87,6 +93,9 @@ func (p page) message(m inspect.Detail) {
 	p.field("Type", m.Type)
 	p.field("Source", m.Source)
 	p.field("Conversation", m.CorrelationID)
+	for _, l := range m.Sagas {
+		p.field("Saga", sagaLine(l))
+	}
 	p.field("Sent", stamp(m.SentAt))
 	p.field("Queue", m.Queue)
 	p.field("Server drops it", stamp(m.DroppedAt))

@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 )
 
 func (a *app) sagas() *cobra.Command {
-	return group("sagas", "List and show saga instances", a.sagasList(), a.sagasShow())
+	return group("sagas", "List, show, end and erase saga instances", a.sagasList(), a.sagasShow(), a.sagasParts(), a.sagasAbort(), a.sagasTerminate(), a.sagasErase())
 }
 
 func (a *app) sagasList() *cobra.Command {
@@ -24,8 +24,9 @@ func (a *app) sagasList() *cobra.Command {
 		Use: "list [SERVICE [SAGA]]", Short: "List instances, the latest started first", Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completeService,
 		Long: `List instances, the latest started first.
 
-An instance is stuck if an undo message failed, if a timeout is overdue by
---stuck-after, or if it has stood still that long with no timeout pending.`,
+An instance is stuck if one of its messages is poisoned or has been failing for
+--stuck-after, if a timeout is overdue by that long, or if it has stood still that
+long with no timeout pending.`,
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			args = append(args, "", "")
 			if q.Service, q.Name = args[0], args[1]; since > 0 {
@@ -52,7 +53,8 @@ An instance is stuck if an undo message failed, if a timeout is overdue by
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&q.Key, "key", "", "only those whose key has this text")
-	flags.StringVar(&q.Status, "status", "", "running, compensating, completed or aborted")
+	flags.StringVar(&q.CorrelationID, "conversation", "", "only those that the conversation with this id started")
+	flags.StringVar(&q.Status, "status", "", "running, compensating, completed, aborted or terminated")
 	flags.BoolVar(&q.OnlyStuck, "stuck", false, "only stuck ones")
 	spanFlag(flags, &q.StuckAfter, "stuck-after", inspect.DefaultStuckAfter, "how long counts as stuck")
 	spanFlag(flags, &since, "since", 0, "only those started within this long")
@@ -77,6 +79,10 @@ func (p page) sagaTable(sagas []inspect.Saga) {
 		note := s.Reason
 		if s.Stuck != "" {
 			note = "stuck: " + s.Stuck
+		} else if f := s.Blocker(); f != nil {
+			note = f.Summary()
+		} else if waiting := s.Waiting(); waiting != "" {
+			note = waiting
 		} else if len(s.Timeouts) > 0 {
 			note = s.Timeouts[0].Type + " " + inspect.Relative(s.Timeouts[0].Due)
 		}
@@ -90,7 +96,7 @@ func (a *app) sagasShow() *cobra.Command {
 		Timeline []inspect.Step `json:"timeline"`
 	}
 	return &cobra.Command{
-		Use: "show [SERVICE [SAGA]] KEY", Short: "Show the instances with a key: data, timeouts and timeline", Args: cobra.RangeArgs(1, 3),
+		Use: "show [SERVICE [SAGA]] KEY", Short: "Show the instances with a key: data, timeouts, joins, failures and timeline", Args: cobra.RangeArgs(1, 3),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			var scope [2]string
 			key := args[copy(scope[:], args[:len(args)-1])]
@@ -102,11 +108,13 @@ func (a *app) sagasShow() *cobra.Command {
 				if err := a.checkService(ctx, scope[0]); err != nil {
 					return err
 				}
-				return inspect.NotFound("no saga has the key %.80q: it has not started, or it ended before the retention period; `sagabus sagas list --key` searches", key)
+				return a.noSaga(ctx, inspect.Selector{SagaService: scope[0], SagaName: scope[1], SagaKey: key})
 			}
 			all := make([]shown, len(found))
 			for i, s := range found {
-				all[i].Saga = s
+				if all[i].Saga, err = a.inspector.WithFamily(ctx, s); err != nil {
+					return err
+				}
 				if all[i].Timeline, err = a.inspector.Timeline(ctx, s); err != nil {
 					return err
 				}
@@ -117,6 +125,8 @@ func (a *app) sagasShow() *cobra.Command {
 						p.row()
 					}
 					p.saga(s.Saga)
+					p.firstParts(s.Joins)
+					p.failures(s.Failures)
 					p.timeline(s.Service, s.Timeline)
 				}
 			})
@@ -136,6 +146,7 @@ func (p page) saga(s inspect.Saga) {
 	for _, t := range s.Timeouts {
 		p.field("Timeout", strings.TrimSpace(t.Type+" "+t.Name)+" at "+stamp(t.Due))
 	}
+	p.family(s.Family)
 	p.field("Data", inspect.Indent(s.Data))
 }
 
@@ -155,6 +166,6 @@ func (p page) timeline(service string, steps []inspect.Step) {
 		if step.Service != service {
 			message += " in " + step.Service
 		}
-		p.row(step.Start.UTC().Format(time.RFC3339), message, step.Outcome, brief(cmp.Or(step.Error, strings.Join(changes, " ")), 200))
+		p.row(step.Start.UTC().Format(time.RFC3339), message, outcomeOf(step.Run), brief(cmp.Or(step.Error, strings.Join(changes, " ")), 200))
 	}
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/inspect"
-	"github.com/sagabus/sagabus/internal/names"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 	"github.com/sagabus/sagabus/sendonly"
 )
 
@@ -165,9 +165,12 @@ func (a *app) build(s sending, kind collect.Kind, to, messageType string, bodies
 func (a *app) warnIfUnheard(ctx context.Context, kind collect.Kind, to, messageType string) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
+	a.inspector.Backend().Warned = nil // the bus would say it again, in its log
 	if kind == collect.ToService {
-		if _, err := a.inspector.Services(ctx, to); errors.Is(err, inspect.ErrNotFound) {
+		if services, err := a.inspector.Services(ctx, to); errors.Is(err, inspect.ErrNotFound) {
 			a.note("Warning: no service %s has run here yet; the queue is new.", names.Fold(to))
+		} else if err == nil && services[0].IsUnread {
+			a.note("Warning: %s has %s.", services[0].Name, inspect.NeverRead)
 		}
 		if !strings.Contains(messageType, ".") {
 			a.note("Warning: %s names no package. A type's wire name is package.Type, unless it has a MessageName method.", messageType)

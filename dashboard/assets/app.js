@@ -21,37 +21,58 @@ function openTarget() {
   if (target instanceof HTMLDetailsElement) target.open = true;
 }
 
+// What a control leads to names it. Its position does not, since rows come and go.
+const nameOf = (control) => [control.tagName, control.getAttribute("href"), control.closest("[id]").id, control.name, control.value].join(" ");
+const namesakes = (name) => all("main a, main summary, main button").filter((control) => nameOf(control) === name);
+
 // replaceContent keeps the reader's place: what is open, scrolled and focused.
 function replaceContent(main, fresh) {
-  const focusable = "main a, main summary, main button";
-  const focused = all(focusable).indexOf(document.activeElement);
+  const focused = main.contains(document.activeElement) && nameOf(document.activeElement);
+  const nth = namesakes(focused).indexOf(document.activeElement);
   const open = all("main details[open]").map((details) => details.id);
   const scrolled = all("main .scroll, main pre").map((box) => [box.scrollLeft, box.scrollTop]);
   main.replaceChildren(...fresh.childNodes);
   for (const details of all("main details")) details.open = open.includes(details.id);
   all("main .scroll, main pre").forEach((box, i) => box.scrollTo(...(scrolled[i] ?? [0, 0])));
-  all(focusable)[focused]?.focus({ preventScroll: true });
+  if (focused) (namesakes(focused)[nth] ?? namesakes(focused)[0] ?? main).focus({ preventScroll: true });
 }
 
 async function keepFresh(button) {
-  const isOn = () => button.ariaPressed === "true";
+  const [interval, lateAfter, giveUpAfter] = [3000, 5000, 60000];
+  let isOutOfDate = false;
+  // hold says why the page must stay as it is, if it must.
+  const hold = () => {
+    if (button.ariaPressed !== "true") return "paused";
+    if (document.activeElement?.matches("main input, main textarea")) return "paused while you type";
+    return getSelection().isCollapsed ? "" : "paused while text is selected";
+  };
+  const show = () => {
+    button.textContent = hold() || (isOutOfDate ? "out of date" : "live");
+    button.classList.toggle("held", hold() !== "");
+    button.classList.toggle("bad", !hold() && isOutOfDate);
+  };
   button.addEventListener("click", () => {
-    button.ariaPressed = String(!isOn());
-    button.textContent = isOn() ? "live" : "paused";
+    button.ariaPressed = String(button.ariaPressed !== "true");
+    show();
   });
+  for (const event of ["selectionchange", "focusin", "focusout"]) document.addEventListener(event, show);
   // A slow back end is asked less often.
   for (let took = 0; ; ) {
-    await new Promise((resolve) => setTimeout(resolve, Math.max(3000, 4 * took)));
-    if (!isOn() || document.hidden || !getSelection().isCollapsed) continue;
+    await new Promise((resolve) => setTimeout(resolve, Math.max(interval, 4 * took)));
+    if (hold() || document.hidden) continue;
     const began = performance.now();
-    const response = await fetch(location.origin + location.pathname + location.search).catch(() => null);
+    const late = setTimeout(() => show((isOutOfDate = true)), lateAfter);
+    const response = await fetch(location.origin + location.pathname + location.search, { signal: AbortSignal.timeout(giveUpAfter) }).catch(() => null);
     const text = response?.ok ? await response.text().catch(() => "") : "";
-    const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("main");
-    took = Math.min(performance.now() - began, 15000);
-    if (!isOn()) continue;
-    button.textContent = fresh ? "live" : "out of date";
-    button.classList.toggle("bad", !fresh);
-    if (fresh) replaceContent(document.getElementById("main"), fresh);
+    clearTimeout(late);
+    const fresh = new DOMParser().parseFromString(text, "text/html");
+    const main = fresh.getElementById("main");
+    // After a failure it asks again soon, or a server that is back would go unnoticed.
+    took = main ? Math.min(performance.now() - began, 15000) : 0;
+    document.getElementById("results").append(...(fresh.getElementById("results")?.children ?? []));
+    if (main && !hold()) replaceContent(document.getElementById("main"), main);
+    isOutOfDate = !main;
+    show();
   }
 }
 
@@ -70,7 +91,7 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
-// A second click would cut the first request off halfway through its messages.
+// A second click would ask for the same messages again.
 addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;

@@ -12,8 +12,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/sagabus/sagabus/example/order/orderservice"
 	"github.com/sagabus/sagabus/example/payment/paymentservice"
@@ -41,7 +39,5 @@ func run(generate bool) error {
 	if generate {
 		return functions.Generate(".", executable, services()...)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	return functions.Run(ctx, services()...)
+	return functions.Run(context.Background(), services()...)
 }

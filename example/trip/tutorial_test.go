@@ -46,7 +46,7 @@ func TestAPoisonedBookingIsFoundAndMended(t *testing.T) {
 
 	until("import", "send trips main.BookTrip --id import", `{"ID":"rome","Nights":2} {"ID":"oslo","Nights":0}`)
 	until("Status completed", "sagas show rome", "")
-	until("main.BookHotel in hotels poisoned cannot book 0 nights", "sagas show oslo", "")
+	until("main.BookHotel is poisoned in hotels: cannot book 0 nights", "sagas show oslo", "")
 	_, row, _ := strings.Cut(until("main.BookHotel", "poison list hotels", ""), "ERROR hotels ")
 	until("Retried 1 message.", "poison retry hotels "+strings.Fields(row)[0]+" --body -", `{"ID":"oslo","Nights":3}`)
 	until("Status completed", "sagas show oslo", "")

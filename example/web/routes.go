@@ -1,21 +1,24 @@
 package web
 
 import (
+	"cmp"
 	"crypto/rand"
 	"embed"
 	"fmt"
 	"io/fs"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/dashboard"
 	"github.com/sagabus/sagabus/example/order"
+	"github.com/sagabus/sagabus/example/order/orderservice"
 	"github.com/sagabus/sagabus/example/shipping"
+	"github.com/sagabus/sagabus/example/shopdb"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/sendonly"
 )
 
 //go:embed assets
@@ -31,11 +34,12 @@ const (
 // a poison message to show.
 var prices = map[string]int{"a teapot": 2400, "a compass": 3200, "a piano": 890000, "a free lunch": 0}
 
-func routes(b *backend.Backend, c *handlers.HandlersContainer, events *feed) http.Handler {
+func routes(b *backend.Backend, db *shopdb.DB, c *handlers.HandlersContainer, events *feed) http.Handler {
 	assets, _ := fs.Sub(embedded, "assets") // the name is valid
 	mux := http.NewServeMux()
 	mux.Handle("/", http.FileServerFS(assets))
-	mux.Handle("POST /orders", place(sendonly.New(b, sendonly.WithSource(Service))))
+	mux.Handle("POST /orders", place(db))
+	mux.Handle("GET /orders", list(db, orderservice.NewReader(b)))
 	mux.Handle("GET /events", events)
 	mux.Handle("GET /ready", handlers.Health(c))
 	mux.Handle("/dashboard/", dashboard.New(b))
@@ -54,8 +58,11 @@ func localOnly(next http.Handler) http.Handler {
 	})
 }
 
-// place answers with the order's id as soon as the order is in its queue.
-func place(client *sendonly.Client) http.HandlerFunc {
+var orderID = regexp.MustCompile(`^[a-z0-9-]{8,40}$`)
+
+// place answers with the order's id as soon as its row has committed. The page chooses
+// the id, so that a form which is sent twice places one order.
+func place(db *shopdb.DB) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 		if err := r.ParseForm(); err != nil {
@@ -63,8 +70,12 @@ func place(client *sendonly.Client) http.HandlerFunc {
 			return
 		}
 		o := order.Place{
-			OrderID: strings.ToLower(rand.Text()[:8]), PayWithin: payWithin,
+			OrderID: cmp.Or(r.PostForm.Get("id"), strings.ToLower(rand.Text()[:8])), PayWithin: payWithin,
 			Item: r.PostForm.Get("item"), Card: r.PostForm.Get("card"), Address: strings.TrimSpace(r.PostForm.Get("address")),
+		}
+		if !orderID.MatchString(o.OrderID) {
+			http.Error(w, "An order's id has 8 to 40 small letters, digits and hyphens.", http.StatusBadRequest)
+			return
 		}
 		if strings.EqualFold(o.Address, shipping.Nowhere) {
 			o.Address = shipping.Nowhere
@@ -74,7 +85,7 @@ func place(client *sendonly.Client) http.HandlerFunc {
 			http.Error(w, "Choose an item and a card, and give an address.", http.StatusBadRequest)
 			return
 		}
-		if err := client.Send(r.Context(), o, order.Service); err != nil {
+		if err := db.Place(r.Context(), o); err != nil {
 			http.Error(w, "The order may not have been placed: "+err.Error(), http.StatusServiceUnavailable)
 			return
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/example/order"
+	"github.com/sagabus/sagabus/example/shopdb"
 	"github.com/sagabus/sagabus/handlers"
 )
 
@@ -27,7 +28,7 @@ const shutdownTime = 10 * time.Second
 
 // Serve runs the shop front until the context ends, and writes its URL to out.
 // Nobody signs in, so it refuses an address that is not on loopback.
-func Serve(ctx context.Context, b *backend.Backend, address string, out io.Writer, opts ...handlers.Option) (err error) {
+func Serve(ctx context.Context, b *backend.Backend, db *shopdb.DB, address string, out io.Writer, opts ...handlers.Option) (err error) {
 	listener, err := listen(address)
 	if err != nil {
 		return err
@@ -46,7 +47,7 @@ func Serve(ctx context.Context, b *backend.Backend, address string, out io.Write
 	}
 
 	server := &http.Server{
-		Handler: routes(b, c, events), ReadHeaderTimeout: 10 * time.Second,
+		Handler: routes(b, db, c, events), ReadHeaderTimeout: 10 * time.Second,
 		// Event streams end with the context, or the shutdown would wait for them.
 		BaseContext: func(net.Listener) context.Context { return ctx },
 	}

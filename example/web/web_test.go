@@ -14,12 +14,13 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sagabus/sagabus/backend"
+	"github.com/sagabus/sagabus/example/demo"
 	"github.com/sagabus/sagabus/example/order"
 	"github.com/sagabus/sagabus/example/order/orderservice"
 	"github.com/sagabus/sagabus/example/payment/paymentservice"
 	"github.com/sagabus/sagabus/example/shipping/shippingservice"
+	"github.com/sagabus/sagabus/example/shopdb"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/demo"
 	"github.com/sagabus/sagabus/sendonly"
 )
 
@@ -29,12 +30,14 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func openShop(t *testing.T) (string, *backend.Backend) {
 	b, closeBackend := demo.Backend()
 	t.Cleanup(closeBackend)
+	db := demo.Must(shopdb.Open(t.Context(), b, t.TempDir()))
+	t.Cleanup(func() { demo.Check(db.Close()) })
 	on := handlers.WithBackend(b)
 	t.Cleanup(demo.Start(orderservice.NewContainer(on), paymentservice.NewContainer(on), shippingservice.NewContainer(on)))
 	printed, out := io.Pipe()
 	served := make(chan error, 1)
 	go func() {
-		served <- Serve(t.Context(), b, " 127.0.0.1:0 ", out)
+		served <- Serve(t.Context(), b, db, " 127.0.0.1:0 ", out)
 		out.Close()
 	}()
 	t.Cleanup(func() {
@@ -99,6 +102,24 @@ func TestAnOrdersProgressIsPushedAlsoToABrowserThatComesLater(t *testing.T) {
 	}
 }
 
+func TestAFormThatIsSentTwiceIsOneStoredOrder(t *testing.T) {
+	shop, _ := openShop(t)
+	next := watch(t, shop)
+	for _, o := range [][2]string{{"lunch-01", "a free lunch"}, {"teapot-1", "a teapot"}, {"teapot-1", "a teapot"}} {
+		if status, id := fetch(request(t, http.MethodPost, shop+"orders", url.Values{"id": {o[0]}, "item": {o[1]}, "card": {"visa"}, "address": {"here"}})); id != o[0] {
+			t.Fatal(status, id)
+		}
+	}
+	for next().Stage != order.Shipped {
+	}
+	_, body := fetch(request(t, http.MethodGet, shop+"orders", nil))
+	var orders []storedOrder
+	demo.Check(json.Unmarshal([]byte(body), &orders))
+	if len(orders) != 2 || orders[0].Stage != order.Shipped || orders[0].Steps != 3 || orders[1].Item != "a free lunch" || orders[1].Stage != "" {
+		t.Errorf("got %s", body)
+	}
+}
+
 func TestTextWithLineEndsStaysOneEvent(t *testing.T) {
 	shop, b := openShop(t)
 	sent := order.Progress{OrderID: "1", Detail: "<b>two</b>\n\ndata: lines\r\n"}
@@ -137,7 +158,7 @@ func TestTheShopAnswersOnlyWhatItShould(t *testing.T) {
 
 func TestOnlyLoopbackIsListenedOn(t *testing.T) {
 	for _, address := range []string{":0", "0.0.0.0:0", "[::]:0", "8080", ""} {
-		if err := Serve(context.Background(), nil, address, io.Discard); !strings.Contains(fmt.Sprint(err), "loopback only") {
+		if err := Serve(context.Background(), nil, nil, address, io.Discard); !strings.Contains(fmt.Sprint(err), "loopback only") {
 			t.Errorf("%q: got %v", address, err)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/data/aztables"
 
-	"github.com/sagabus/sagabus/internal/azure"
+	"github.com/sagabus/sagabus/internal/driver/azure"
 	"github.com/sagabus/sagabus/persistence"
 )
 

@@ -12,10 +12,10 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/data/aztables"
 
-	"github.com/sagabus/sagabus/internal/azure"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
+	"github.com/sagabus/sagabus/internal/driver/azure"
 	"github.com/sagabus/sagabus/persistence"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
 )
 
 // fixture is a table with the one row "first", behind a guard of its own.

@@ -5,10 +5,10 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/persistence/azuretable"
 	"github.com/sagabus/sagabus/persistence/persistencetest"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

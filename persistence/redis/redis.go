@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sagabus/sagabus/internal/redisconn"
+	"github.com/sagabus/sagabus/internal/driver/redisconn"
 	"github.com/sagabus/sagabus/persistence"
 )
 

@@ -10,10 +10,10 @@ import (
 
 	"go.uber.org/goleak"
 
-	server "github.com/sagabus/sagabus/internal/testserver/redis"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/persistence/persistencetest"
 	"github.com/sagabus/sagabus/persistence/redis"
+	server "github.com/sagabus/sagabus/test/testserver/redis"
 )
 
 func TestMain(m *testing.M) {

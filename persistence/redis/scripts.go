@@ -1,6 +1,6 @@
 package redis
 
-import "github.com/sagabus/sagabus/internal/redisconn"
+import "github.com/sagabus/sagabus/internal/driver/redisconn"
 
 // listScript takes two bounds and a limit, and answers keys and rows in turn. It
 // answers nil if the hash and the index disagree, since a short list would pass

@@ -6,7 +6,8 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 	"github.com/sagabus/sagabus/persistence"
 )
 
@@ -89,3 +90,6 @@ func (s *store) IsDistributed() bool { return false }
 func (s *store) IsIn(db *sqlitedb.DB) bool { return s.db.IsSameFile(db) }
 
 func (s *store) Close() error { return s.db.Close() }
+
+// File is for erasing what deleted data has left in the file.
+func (s *store) File() drivers.File { return s.db }

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/sagabus/sagabus/internal/driver/drivers"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/persistence/persistencetest"
 	_ "github.com/sagabus/sagabus/persistence/sqlite"
@@ -19,7 +20,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func open(t testing.TB, folder string) persistence.Store {
 	t.Helper()
-	store, err := persistence.Driver("sqlite")(t.Context(), "sqlite:"+filepath.Join(folder, "bus.db"), persistence.Settings{})
+	store, err := drivers.Find[persistence.Store]("sqlite")(t.Context(), "sqlite:"+filepath.Join(folder, "bus.db"), persistence.Settings{})
 	if err != nil {
 		t.Fatal(err)
 	}

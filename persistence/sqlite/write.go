@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 	"github.com/sagabus/sagabus/persistence"
 )
 

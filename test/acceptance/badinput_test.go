@@ -9,7 +9,7 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/bodies"
+	"github.com/sagabus/sagabus/internal/store/bodies"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
 

@@ -194,7 +194,7 @@ var _ = scenarios(
 	rig.Scenario{Name: "a large AFBus body waits for its time, outlives a retry and a copy, and then goes", Run: func(r *rig.Rig) {
 		wait := 2 * time.Second
 		if r.Kind == "memory" {
-			wait = 20 * 24 * time.Hour
+			wait = 8 * 24 * time.Hour // longer than one hop
 		}
 		note, due := strings.Repeat("n", 100_000), time.Now().Add(wait)
 		r.Must(r.Backend().PutBlob(r.Context(), "bigmessages/1f.afbus", strings.NewReader(`{"$type":"T","Notes":["`+note+`"]}`)))

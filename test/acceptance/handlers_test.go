@@ -11,7 +11,7 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/envelope"
+	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/history"
-	"github.com/sagabus/sagabus/internal/ledger"
+	"github.com/sagabus/sagabus/internal/ops/history"
+	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
@@ -50,7 +50,8 @@ func (historySaga) Define(d *saga.Definition[historyOrder]) {
 // startHistoryShop starts a saga, and a payment handler that fails once.
 func startHistoryShop(r *rig.Rig) {
 	orders, payments := r.Container("orders", handlers.WithHistory()), r.Container("payments", handlers.WithHistory())
-	saga.Register(orders, "order", historySaga{})
+	saga.Register(orders, "order", historySaga{}, saga.EarlyWait(0))
+	orders.Subscribe("cancellations")
 	handlers.RegisterFunc(payments, func(_ context.Context, b *bus.Bus, _ historyCharge) error {
 		if b.Logger().Warn("charging", "try", b.Message().Attempt); b.Message().Attempt == 1 {
 			return errors.New("the bank is closed")
@@ -122,7 +123,7 @@ var _ = scenarios(rig.Scenario{Name: "history shows a conversation across servic
 	r.Send(historyPlace{Key: key}, "orders")
 	timeline(2)
 	for i, id := range []string{"cancel", "cancel", "another"} {
-		r.Send(historyCancel{Key: key}, "orders", bus.WithID(id))
+		r.Publish(historyCancel{Key: key}, "cancellations", bus.WithID(id))
 		timeline(3 + i)
 	}
 	rig.Equal(r, "the timeline", timeline(5), []string{

@@ -13,7 +13,7 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/sendonly"
 	"github.com/sagabus/sagabus/test/internal/rig"
@@ -216,7 +216,7 @@ var _ = scenarios(
 	}},
 )
 
-// TestPatternCosts pins the figures in docs/messaging.md. Each driver call is one
+// TestPatternCosts pins the figures in docs/performance.md. Each driver call is one
 // request on Azure Storage.
 func TestPatternCosts(t *testing.T) {
 	type pattern struct {
@@ -233,7 +233,7 @@ func TestPatternCosts(t *testing.T) {
 		"session":    {send: send(bus.InSession("k")), want: 8},
 		"duplicates": {send: send(), options: []handlers.Option{handlers.WithDuplicateDetection(time.Hour)}, want: 5},
 		"publish":    {send: func(ctx context.Context, c *sendonly.Client) error { return c.Publish(ctx, Note{}, "news") }, want: 3},
-		"large":      {send: func(ctx context.Context, c *sendonly.Client) error { return c.Send(ctx, largeNote(1<<20), "notes") }, want: 6},
+		"large":      {send: func(ctx context.Context, c *sendonly.Client) error { return c.Send(ctx, largeNote(1<<20), "notes") }, want: 10},
 		"scheduled": {want: 3, send: func(ctx context.Context, c *sendonly.Client) error {
 			_, err := c.Schedule(ctx, Note{}, "notes", time.Now())
 			return err
@@ -254,6 +254,8 @@ func TestPatternCosts(t *testing.T) {
 				c.Subscribe("news")
 				got := rig.Collect[Note](c)
 				r.Start(c)
+				r.Must(sendonly.New(b).Send(r.Context(), Note{}, "notes", bus.After(time.Hour))) // the first send also looks for a reader
+				synctest.Wait()
 				before := len(calls.All())
 				r.Must(p.send(r.Context(), sendonly.New(b)))
 				synctest.Wait()

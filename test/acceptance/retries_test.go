@@ -6,7 +6,7 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/envelope"
+	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )

@@ -90,7 +90,7 @@ var _ = scenarios(
 		stuck := sagaAwait(r, "k", "an undo error", func(s saga.Snapshot[sagaData]) bool { return s.UndoError != "" })
 		r.Contains(string(stuck.Status)+stuck.UndoError, "compensating", "the bank is closed")
 
-		sagaInvoke(r, c, sagaNext{"k", "late"})
+		r.Contains(fmt.Sprint(c.Invoke(r.Context(), sagaNext{"k", "late"})), "has ended", "saga.OnMissing")
 		sagaLogIs(r, "k", "1", "2", "abort")
 		r.Contains(fmt.Sprint(c.Invoke(r.Context(), sagaStart{"k", "again"})), "still compensating")
 

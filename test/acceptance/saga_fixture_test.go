@@ -13,8 +13,9 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/bodies"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
@@ -165,7 +166,7 @@ func sagaHandled(r *rig.Rig, c *handlers.HandlersContainer, n int) {
 func sagaSent(r *rig.Rig, n int) (sent []*envelope.Envelope) {
 	r.Helper()
 	for _, raw := range r.Take("out", n) {
-		e, err := envelope.Parse(raw)
+		e, err := bodies.Parse(r.Storage(), raw)
 		r.Must(err)
 		sent = append(sent, e)
 	}
@@ -246,7 +247,9 @@ func (s *sagaReads) Get(ctx context.Context, p persistence.Partition, key string
 
 func (s *sagaReads) List(ctx context.Context, p persistence.Partition, from, to string, limit int) ([]persistence.Row, error) {
 	rows, err := s.Store.List(ctx, p, from, to, limit)
-	s.pages.Add(rows)
+	if !strings.HasPrefix(p.Name, "~services") { // a starting process lists its peers
+		s.pages.Add(rows)
+	}
 	return rows, err
 }
 

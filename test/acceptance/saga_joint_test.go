@@ -12,8 +12,7 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/message/seam"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
@@ -23,17 +22,20 @@ import (
 // jointTap passes the commits that carry messages through a function.
 type jointTap struct {
 	transport.Transport
-	storage.Joiner
+	transport.Joiner
 	around func(msgs []transport.Message, commit func() error) error
 }
 
-func (j jointTap) SendWith(ctx context.Context, msgs []transport.Message, s persistence.Store, p persistence.Partition, ops []persistence.Op) error {
-	return j.around(msgs, func() error { return j.Joiner.SendWith(ctx, msgs, s, p, ops) })
+func (j jointTap) Commit(ctx context.Context, s persistence.Store, joint transport.Joint) error {
+	if len(joint.Messages) == 0 {
+		return j.Joiner.Commit(ctx, s, joint)
+	}
+	return j.around(joint.Messages, func() error { return j.Joiner.Commit(ctx, s, joint) })
 }
 
 func aroundJointCommits(r *rig.Rig, around func(msgs []transport.Message, commit func() error) error) *handlers.HandlersContainer {
 	b := *seam.Open(r.Open())
-	b.Transport = jointTap{b.Transport, b.Transport.(storage.Joiner), around}
+	b.Transport = jointTap{b.Transport, b.Transport.(transport.Joiner), around}
 	return r.Container("orders", handlers.WithBackend(seam.Wrap[backend.Backend](&b)))
 }
 

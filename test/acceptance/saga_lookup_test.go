@@ -45,8 +45,8 @@ var _ = scenarios(
 		sagaLogIs(r, "k", "start", "alias TRACK/1", "scanned")
 		sagaLogIs(r, "other", "alias TRACK/2")
 
-		sagaInvoke(r, c, sagaNext{"k", "end"}, sagaStart{"k", "again"}, sagaFound{"TRACK/1", "late"})
-		rig.Equal(r, "the late messages", c.Stats().Late, 1)
+		sagaInvoke(r, c, sagaNext{"k", "end"}, sagaStart{"k", "again"})
+		r.Contains(fmt.Sprint(c.Invoke(r.Context(), sagaFound{"TRACK/1", "late"})), "has ended", "saga.OnMissing")
 		sagaLogIs(r, "k", "again")
 	}},
 

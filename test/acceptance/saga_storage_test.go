@@ -14,9 +14,9 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/ledger"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )

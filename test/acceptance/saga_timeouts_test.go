@@ -130,17 +130,18 @@ var _ = scenarios(
 		sagaLogIs(r, "k", "start", "command")
 	}},
 
-	rig.Scenario{Name: "a late message is logged and counted, and a new starter begins a fresh run", Run: func(r *rig.Rig) {
-		c := sagaService(r, sagaQuiet)
+	rig.Scenario{Name: "a late event is logged and counted, and a new starter begins a fresh run", Run: func(r *rig.Rig) {
+		c := sagaService(r, sagaQuiet, saga.EarlyWait(100*time.Millisecond))
+		c.Subscribe("news")
 		sagaInvoke(r, c, sagaStart{"k", "start"}, sagaNext{"k", "end"})
 		r.Start(c)
-		r.Send(sagaNext{"k", "late"}, "orders", bus.WithID("late"))
+		r.Publish(sagaNext{"k", "late"}, "news", bus.WithID("late"))
 		sagaHandled(r, c, 1)
 		r.Contains(r.Log.String(), "after its saga had ended")
 		sagaLogIs(r, "k", "start", "end")
 
 		sagaInvoke(r, c, sagaStart{"k", "again"})
-		r.Send(sagaNext{"k", "late"}, "orders", bus.WithID("late"))
+		r.Publish(sagaNext{"k", "late"}, "news", bus.WithID("late"))
 		sagaHandled(r, c, 2)
 		rig.Equal(r, "the status", sagaLogIs(r, "k", "again").Status, saga.Running)
 		rig.Equal(r, "the late messages", c.Stats().Late, 1)

@@ -11,7 +11,7 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/seam"
 	"github.com/sagabus/sagabus/sendonly"
 	"github.com/sagabus/sagabus/test/internal/rig"
 	"github.com/sagabus/sagabus/transport"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/test/internal/rig"
 	"github.com/sagabus/sagabus/workqueue"
 )

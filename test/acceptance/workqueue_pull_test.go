@@ -17,7 +17,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/test/internal/rig"
 	"github.com/sagabus/sagabus/workqueue"
 )

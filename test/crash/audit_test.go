@@ -5,17 +5,18 @@ package crash
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/housekeeping"
-	"github.com/sagabus/sagabus/internal/ledger"
-	"github.com/sagabus/sagabus/internal/sagas"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/housekeeping"
+	"github.com/sagabus/sagabus/internal/send/outbox"
+	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/transport"
 )
@@ -82,6 +83,7 @@ func (c *campaign) settleAndAudit() findings {
 			return f
 		}
 		c.auditBooks(f)
+		c.auditPayrolls(f)
 		c.auditPoison(f)
 		if len(f) == 0 {
 			c.auditHousekeeping(f)
@@ -235,10 +237,10 @@ func (c *campaign) auditHousekeeping(f findings) {
 	b.TemporaryIdle = time.Second // shortens the wait between a purge's two rounds
 	var keepers sync.WaitGroup
 	for _, service := range services {
-		keeper := housekeeping.Keeper{Backend: &b, Service: service, Resend: sagas.Resend}
+		keeper := housekeeping.Housekeeper{Backend: &b, Service: service, PoisonQueue: service + "-poison", Resend: outbox.Resend}
 		keepers.Go(func() {
 			c.require("housekeeping", func() bool {
-				keeper.Round(c.Context(), cutoff)
+				keeper.RunOnce(c.Context(), cutoff)
 				return !slices.ContainsFunc(ledger.All(&b, service), func(s ledger.Shard) bool {
 					isDue, err := s.HasDue(c.Context(), cutoff)
 					return isDue || err != nil
@@ -251,8 +253,8 @@ func (c *campaign) auditHousekeeping(f findings) {
 	blobs, err := b.Blobs.(claimcheck.Lister).Names(c.Context(), b.Blob("").Container)
 	must(c.T, err)
 	for _, name := range blobs {
-		if c.journal.wasCutOff(name) {
-			c.journal.add(cutOff)
+		if c.journal.last(uploadNoted, ledger.Escape(path.Base(name))).IsZero() {
+			c.journal.add(unnoted)
 		} else {
 			f.add(leakedBlob, "%s", name)
 		}

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/sendonly"
 )
 
@@ -62,7 +62,8 @@ func run(t *testing.T, start func(*testing.T, *weather) site, p plan) findings {
 	return c.settleAndAudit()
 }
 
-func (c *campaign) setUp() {
+// openLog returns the file for the workers' log, whose end a failing test shows.
+func (c *campaign) openLog() *os.File {
 	log, err := os.OpenFile(filepath.Join(c.ArtifactDir(), "workers.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	must(c.T, err)
 	c.Cleanup(func() {
@@ -71,14 +72,20 @@ func (c *campaign) setUp() {
 			c.Logf("the workers' log ends:\n%s", text[max(0, len(text)-6000):])
 		}
 	})
+	return log
+}
+
+func (c *campaign) setUp() {
+	log := c.openLog()
 	logger := slog.New(slog.NewTextHandler(log, nil))
 	s := settings{URL: c.url, StoreURL: c.storeURL, Lease: c.lease, Without: c.without}
 	c.fleet = &fleet{t: c.T, settings: s, journal: c.journal, log: log}
 
+	var err error
 	c.direct, err = backend.Open(c.Context(), c.directURL, backend.WithStore(c.storeURL), backend.WithLogger(logger))
 	must(c.T, err)
 	c.Cleanup(func() { c.direct.Close() })
-	faulty, err := (&tap{report: func(e event) { c.journal.record(0, e) }}).open(s, logger)
+	faulty, err := (&tap{report: c.journal.record}).open(s, logger)
 	must(c.T, err)
 	c.Cleanup(func() { faulty.Close() })
 	c.teller = &teller{c: c, client: sendonly.New(faulty), random: c.random(1)}
@@ -92,7 +99,7 @@ func (c *campaign) random(stream int) *rand.Rand {
 // await reports whether a condition came true within the limit.
 func (c *campaign) await(limit time.Duration, holds func() bool) bool {
 	for deadline := time.Now().Add(limit); !holds(); {
-		if time.Now().After(deadline) || c.Failed() || !storage.Sleep(c.Context(), 50*time.Millisecond) {
+		if time.Now().After(deadline) || c.Failed() || !backoff.Sleep(c.Context(), 50*time.Millisecond) {
 			return false
 		}
 	}

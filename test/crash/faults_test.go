@@ -3,6 +3,7 @@
 package crash
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -24,8 +25,9 @@ func (c *campaign) inflictFaults() {
 	c.weather.setSpacing(c.faultSpacing)
 	defer c.weather.setSpacing(0)
 	c.teller.send(killer{accountName(0, 0)}, accounts, killerID)
-	for left, round := c.kills, 0; left > 0 && !c.Failed(); left, round = left-killsPerRound, round+1 {
-		c.inflictRound(round, min(left, killsPerRound))
+	perRound := cmp.Or(c.killsPerRound, killsPerRound)
+	for left, round := c.kills, 0; left > 0 && !c.Failed(); left, round = left-perRound, round+1 {
+		c.inflictRound(round, min(left, perRound))
 	}
 	if c.faultSpacing > 0 {
 		c.require("every network fault", func() bool {

@@ -140,7 +140,7 @@ func (f *fleet) follow(p *process, output io.Reader) {
 		if err := json.Unmarshal(lines.Bytes(), &e); err != nil {
 			f.t.Errorf("worker %d wrote %q", p.serial, lines.Text())
 		}
-		switch f.journal.record(p.serial, e); e.Kind {
+		switch f.journal.record(e); e.Kind {
 		case started:
 			close(p.ready)
 		case paused:
@@ -157,7 +157,7 @@ func (f *fleet) follow(p *process, output io.Reader) {
 	err := p.cmd.Wait()
 	switch code := p.cmd.ProcessState.ExitCode(); {
 	case code == exitUnavailable:
-		f.journal.record(p.serial, event{Kind: callFailed})
+		f.journal.add(callFailed)
 	case code > 0 || code < 0 && !p.doomed.Load():
 		f.t.Errorf("worker %d crashed by itself: %v", p.serial, err)
 	}

@@ -24,7 +24,7 @@ const (
 	sentJointly     kind = "commits that carried their sends"
 	noticed         kind = "notices handled"
 	uploading       kind = "uploads"
-	referenced      kind = "blob references stored"
+	uploadNoted     kind = "upload notes written or removed"
 	callFailed      kind = "driver calls failed"
 	diskRefused     kind = "writes refused by the full disk"
 	paused          kind = "pauses"
@@ -42,7 +42,7 @@ const (
 	accepted  kind = "transfers accepted"
 	resent    kind = "transfers sent twice"
 	poisoned  kind = "poison messages"
-	cutOff    kind = "uploads cut off and left over"
+	unnoted   kind = "uploads left over because their note could not be written"
 )
 
 type event struct {
@@ -51,43 +51,31 @@ type event struct {
 	At      time.Time
 }
 
-// sighting is the latest event of one kind and subject.
-type sighting struct {
-	at time.Time
-	// by is a worker's serial number, or zero for the campaign's own process.
-	by int
-}
-
 // journal collects the events of all processes.
 type journal struct {
 	mu     sync.Mutex
 	counts map[kind]int
-	latest map[kind]map[string]sighting
-	// lastFault is when each process last met a fault.
-	lastFault map[int]time.Time
+	// latest is the time of the latest event of each kind and subject.
+	latest map[kind]map[string]time.Time
 }
 
 func newJournal() *journal {
-	return &journal{counts: map[kind]int{}, latest: map[kind]map[string]sighting{}, lastFault: map[int]time.Time{}}
+	return &journal{counts: map[kind]int{}, latest: map[kind]map[string]time.Time{}}
 }
 
-func (j *journal) record(process int, e event) {
+func (j *journal) record(e event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.counts[e.Kind]++
 	if j.latest[e.Kind] == nil {
-		j.latest[e.Kind] = map[string]sighting{}
+		j.latest[e.Kind] = map[string]time.Time{}
 	}
-	if e.At.After(j.latest[e.Kind][e.Subject].at) {
-		j.latest[e.Kind][e.Subject] = sighting{e.At, process}
-	}
-	switch e.Kind {
-	case callFailed, killed, killerStruck, diedAfterCommit:
-		j.lastFault[process] = time.Now()
+	if e.At.After(j.latest[e.Kind][e.Subject]) {
+		j.latest[e.Kind][e.Subject] = e.At
 	}
 }
 
-func (j *journal) add(k kind) { j.record(0, event{Kind: k, At: time.Now()}) }
+func (j *journal) add(k kind) { j.record(event{Kind: k, At: time.Now()}) }
 
 func (j *journal) count(k kind) int {
 	j.mu.Lock()
@@ -105,17 +93,7 @@ func (j *journal) subjects(k kind) int {
 func (j *journal) last(k kind, subject string) time.Time {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.latest[k][subject].at
-}
-
-// wasCutOff tells whether a blob's uploader met a fault, and no message or row
-// is known to have named the blob.
-func (j *journal) wasCutOff(blob string) bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	upload, isKnown := j.latest[uploading][blob]
-	_, isReferenced := j.latest[referenced][blob]
-	return isKnown && !isReferenced && j.lastFault[upload.by].After(upload.at)
+	return j.latest[k][subject]
 }
 
 func (j *journal) String() string {

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/testserver"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
+	"github.com/sagabus/sagabus/test/testserver"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
 )
 
 const (

@@ -10,14 +10,14 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	_ "github.com/sagabus/sagabus/claimcheck/redis"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/testserver"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
-	"github.com/sagabus/sagabus/internal/testserver/rabbitmq"
-	"github.com/sagabus/sagabus/internal/testserver/redis"
-	"github.com/sagabus/sagabus/internal/testserver/servicebus"
+	"github.com/sagabus/sagabus/internal/message/seam"
 	_ "github.com/sagabus/sagabus/persistence/redis"
+	"github.com/sagabus/sagabus/test/testserver"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
+	"github.com/sagabus/sagabus/test/testserver/rabbitmq"
+	"github.com/sagabus/sagabus/test/testserver/redis"
+	"github.com/sagabus/sagabus/test/testserver/servicebus"
 	"github.com/sagabus/sagabus/transport"
 	_ "github.com/sagabus/sagabus/transport/rabbitmq"
 	_ "github.com/sagabus/sagabus/transport/redis"
@@ -31,6 +31,8 @@ type site struct {
 	lease                    time.Duration
 	// faultSpacing is zero where there is no network.
 	faultSpacing int
+	// killsPerRound, if set, replaces the usual number.
+	killsPerRound int
 	// interrupt takes the server away for a while.
 	interrupt func(time.Duration)
 	disk      *disk
@@ -44,6 +46,7 @@ var sites = []struct {
 	start func(*testing.T, *weather) site
 }{
 	{"sqlite", onSQLite},
+	{"postgres", onPostgres},
 	{"azure", onAzurite},
 	{"redis", onRedis},
 	{"rabbitmq", onRabbitMQ},
@@ -115,7 +118,10 @@ func onServiceBus(t *testing.T, w *weather) site {
 	}
 }
 
-func restart(server *testserver.Process) func(time.Duration) {
+func restart(server interface {
+	Kill()
+	Restart()
+}) func(time.Duration) {
 	return func(d time.Duration) {
 		server.Kill()
 		time.Sleep(d)

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -17,10 +16,10 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/bodies"
-	"github.com/sagabus/sagabus/internal/ledger"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/bodies"
+	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/transport"
 )
@@ -65,17 +64,6 @@ func (t *tap) noteFailure(err error) {
 	}
 }
 
-var blobName = regexp.MustCompile(`(?:messages|rows)/[0-9a-f-]{36}`)
-
-func (t *tap) noteReferences(stored []byte) {
-	if !bytes.Contains(stored, []byte("messages/")) && !bytes.Contains(stored, []byte("rows/")) {
-		return // far quicker than the expression
-	}
-	for _, name := range blobName.FindAll(stored, -1) {
-		t.note(referenced, string(name))
-	}
-}
-
 type tappedTransport struct {
 	transport.Transport
 	*tap
@@ -84,9 +72,6 @@ type tappedTransport struct {
 func (t tappedTransport) Send(ctx context.Context, msgs []transport.Message) error {
 	err := t.Transport.Send(ctx, msgs)
 	if t.noteFailure(err); err == nil {
-		for _, m := range msgs {
-			t.noteReferences(m.Body)
-		}
 		t.note(sent, "")
 	}
 	return err
@@ -94,13 +79,14 @@ func (t tappedTransport) Send(ctx context.Context, msgs []transport.Message) err
 
 // Joins is false in a worker that is to die between a commit and its send.
 func (t tappedTransport) Joins(s persistence.Store) bool {
-	joiner, isJoiner := t.Transport.(storage.Joiner)
+	joiner, isJoiner := t.Transport.(transport.Joiner)
 	return isJoiner && !t.mustDie.Load() && joiner.Joins(s.(tappedStore).Store)
 }
 
-func (t tappedTransport) SendWith(ctx context.Context, msgs []transport.Message, s persistence.Store, p persistence.Partition, ops []persistence.Op) error {
-	began := time.Now()
-	err := t.Transport.(storage.Joiner).SendWith(ctx, msgs, s.(tappedStore).Store, p, t.sabotage(ops))
+func (t tappedTransport) Commit(ctx context.Context, s persistence.Store, j transport.Joint) error {
+	began, ops := time.Now(), j.Ops
+	j.Ops = t.sabotage(ops)
+	err := t.Transport.(transport.Joiner).Commit(ctx, s.(tappedStore).Store, j)
 	if t.noteFailure(err); err == nil {
 		t.note(sentJointly, "")
 		t.noteWrite(ops, began)
@@ -168,7 +154,9 @@ func (t tappedStore) Write(ctx context.Context, p persistence.Partition, ops []p
 
 func (t *tap) noteWrite(ops []persistence.Op, began time.Time) {
 	for _, op := range ops {
-		t.noteReferences(op.Value)
+		if parts := ledger.Parts(op.Key); parts[0] == "b" {
+			t.note(uploadNoted, parts[1])
+		}
 		if !isMark(op.Key) || op.Action != persistence.Insert {
 			continue
 		}

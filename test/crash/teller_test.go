@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/sendonly"
 )
 
@@ -46,22 +46,25 @@ func (t *teller) serve(ctx context.Context) {
 		if ctx.Err() != nil || j.count(accepted)-j.subjects(noticed) < maxOpen {
 			t.order("")
 		}
-		storage.Sleep(ctx, time.Second/time.Duration(*rate))
+		backoff.Sleep(ctx, time.Second/time.Duration(*rate))
 	}
 }
 
 // order sends a new transfer, from a random account unless one is named.
 func (t *teller) order(from string) {
-	o, isSentTwice := t.compose(from)
+	o, n := t.compose(from)
+	if p, isOne := payrollBeside(n); isOne {
+		t.send(p, transfers, p.ID)
+	}
 	t.send(o, transfers, o.ID)
 	t.c.journal.add(accepted)
-	if isSentTwice {
+	if n%5 == 0 {
 		t.send(o, transfers, o.ID)
 		t.c.journal.add(resent)
 	}
 }
 
-func (t *teller) compose(from string) (o order, isSentTwice bool) {
+func (t *teller) compose(from string) (o order, n int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n, payer := len(t.orders), t.random.IntN(branchAccounts)
@@ -82,7 +85,7 @@ func (t *teller) compose(from string) (o order, isSentTwice bool) {
 		o.Memo = strings.Repeat(o.ID, largeMemo/len(o.ID))
 	}
 	t.orders = append(t.orders, o)
-	return o, n%5 == 0
+	return o, n
 }
 
 // send repeats a message under its id until it is accepted, as a user would.

@@ -19,7 +19,7 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/saga"
 )
 
@@ -33,6 +33,7 @@ type settings struct {
 	URL, StoreURL string
 	Lease         time.Duration
 	Without       safeguard
+	Tables        *tableSettings
 }
 
 // command is a line on a worker's standard input.
@@ -57,6 +58,9 @@ func runWorker(encoded string) error {
 		line, _ := json.Marshal(e)
 		_, _ = os.Stdout.Write(append(line, '\n'))
 	}}
+	if s.Tables != nil {
+		return runTableWorker(s, t)
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	var mustPause atomic.Bool
@@ -78,7 +82,7 @@ func runWorker(encoded string) error {
 
 	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	b, err := t.open(s, logger)
-	for err != nil && storage.Sleep(ctx, 500*time.Millisecond) { // cheaper than a new process
+	for err != nil && backoff.Sleep(ctx, 500*time.Millisecond) { // cheaper than a new process
 		logger.Warn("the back end does not open", "error", err)
 		b, err = t.open(s, logger)
 	}
@@ -100,6 +104,7 @@ func runWorker(encoded string) error {
 			}
 		},
 	})
+	registerPayrolls(transferService, accountService, work)
 	if err := errors.Join(transferService.Start(ctx), accountService.Start(ctx)); err != nil {
 		return err
 	}

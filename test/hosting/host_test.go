@@ -18,9 +18,9 @@ import (
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/functions"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/testserver/functionshost"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
+	"github.com/sagabus/sagabus/test/testserver/functionshost"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -209,12 +209,25 @@ var hosted = map[string]func(r *rig.Rig){
 		both := slices.Concat(got.Await(r, 1), rescued.All())
 		rig.Equal(r, "messages", []any{both[0].ID, both[0].Msg, both[1].Msg, both[1].Failure == nil}, []any{"first", step{4}, step{4}, true})
 	},
-	"the account's clients can be injected": injectsClients,
-	"a retry outlives the queue's expiry":   outlivesExpiry,
+	"text that is not base64 gets through":   takesTextThatIsNotBase64,
+	"a service may be named host":            servesAServiceNamedHost,
+	"what the host poisoned does not expire": preservesTheHostsPoison,
+	"the account's clients can be injected":  injectsClients,
+	"a retry outlives the queue's expiry":    outlivesExpiry,
+}
+
+// inGeneratedApp makes the working directory one with a generated host.json, where the
+// handler looks for it.
+func inGeneratedApp(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := functions.Generate(".", "handler", handlers.NewContainer("unused")); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func TestOnAzurite(t *testing.T) {
 	shared := rig.On(t, "azure")
+	inGeneratedApp(t)
 	shared.Backend()
 	for name, run := range hosted {
 		t.Run(name, func(t *testing.T) {

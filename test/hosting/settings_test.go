@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
@@ -43,7 +44,7 @@ func TestSettingsFilesConfigureAService(t *testing.T) {
 	r.Must(errors.Join(err, b.Close()))
 
 	for want, opts := range map[int][]handlers.Option{2: nil, 3: {handlers.WithMaxAttempts(3)}} {
-		c := r.Container("%Inbox%", opts...)
+		c := handlers.NewContainer("%Inbox%", append(opts, handlers.WithBackend(r.Backend()), handlers.WithBackoff(func(int) time.Duration { return 0 }))...)
 		handlers.RegisterFunc(c, func(context.Context, *bus.Bus, step) error { return errors.New("no") })
 		r.Start(c)
 		r.Send(step{}, "%inbox%")

@@ -10,11 +10,12 @@ import (
 
 	"github.com/cloudevents/sdk-go/v2/event"
 
-	"github.com/sagabus/sagabus/internal/bodies"
-	"github.com/sagabus/sagabus/internal/collect"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/memory"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/driver/memory"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/store/bodies"
+	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 type Order struct{ ID string }
@@ -44,7 +45,7 @@ func TestTheSDKReadsOurEnvelopes(t *testing.T) {
 				t.Fatal(err)
 			}
 			s.Envelope.Progress.Seen, s.Envelope.Failure = 1, &envelope.Failure{Error: "line\nbreak"}
-			packed, err := bodies.Pack(t.Context(), b, s.Envelope)
+			packed, err := bodies.Pack(t.Context(), b, ledger.Holder{Service: s.To}, s.Envelope)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -14,10 +14,10 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/history"
-	"github.com/sagabus/sagabus/internal/ledger"
-	"github.com/sagabus/sagabus/internal/memory"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/driver/memory"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/ops/history"
+	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
@@ -258,9 +258,10 @@ func TestAHostWaitsOnlyOnceForAFailingStore(t *testing.T) {
 		for range 10 {
 			r.Must(c.Handle(r.Context(), []byte(hostedNote)))
 		}
-		rig.Equal(r, "the wait for ten messages", time.Since(began), 2*time.Second)
+		const presence = 2 * time.Second // the process also tries once to announce itself, and once to withdraw
+		rig.Equal(r, "the wait for ten messages", time.Since(began), presence+2*time.Second)
 		r.Stop(c)
-		rig.Equal(r, "the wait with the stop", time.Since(began), 7*time.Second)
+		rig.Equal(r, "the wait with the stop", time.Since(began), 2*presence+7*time.Second)
 		r.Contains(r.Log.String(), "history records were dropped")
 	})
 }

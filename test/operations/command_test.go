@@ -13,22 +13,22 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/sagabus/sagabus/internal/inspect"
-	"github.com/sagabus/sagabus/internal/testserver"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 	"github.com/sagabus/sagabus/test/internal/oncall"
 	"github.com/sagabus/sagabus/test/internal/rig"
+	"github.com/sagabus/sagabus/test/testserver"
 )
 
 type shell struct {
 	*rig.Rig
-	program, input string
+	program, input, keys string
 }
 
 func (s shell) typing(input string) shell { s.input = input; return s }
 
 func (s shell) command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(s.Context(), s.program, args...)
-	cmd.Env, cmd.Stdin = []string{"SAGABUS_URL=" + s.URL, "SAGABUS_PREFIX=" + s.Prefix}, strings.NewReader(s.input)
+	cmd.Env, cmd.Stdin = []string{"SAGABUS_URL=" + s.URL, "SAGABUS_PREFIX=" + s.Prefix, "SAGABUS_KEYS=" + s.keys}, strings.NewReader(s.input)
 	return cmd
 }
 
@@ -64,11 +64,23 @@ func TestCommand(t *testing.T) {
 	}
 	for name, test := range map[string]func(shell){
 		"answers the question on call": onCall, "reads JSON as people save it": savedJSON, "keeps text inert": inertText,
+		"takes the manual's posts": manualOverHTTP, "serves the gateway behind a token": gatewayNeedsItsToken,
+		"lists and fires schedules":      listsAndFiresSchedules,
+		"shows, hides and rotates keys":  managesKeys,
+		"compacts a file that is in use": compactsAFileInUse, "pauses, purges and ends sagas": controls,
 		"explains mistakes": mistakes, "serves the dashboard behind a password": servesDashboard,
+		"shows joins":                     showsJoins,
+		"leads from a key to its failure": withoutHistory,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(shell{Rig: rig.On(t, "sqlite"), program: program})
+		})
+	}
+	for name, test := range map[string]func(shell){"answers the question on call": onCall, "serves the dashboard": servesDashboard, "migrates": migrates, "takes the manual's SQL": manualWithSQL} {
+		t.Run("on PostgreSQL "+name, func(t *testing.T) {
+			t.Parallel()
+			test(shell{Rig: rig.On(t, "postgres"), program: program})
 		})
 	}
 }
@@ -76,10 +88,10 @@ func TestCommand(t *testing.T) {
 func onCall(s shell) {
 	shop := oncall.Start(s.Rig)
 	shop.Incident()
-	s.says(0, "queues", "payments 0 0 2 payments-poison")
-	s.says(0, "subscriptions", "sales shipping Region = 'eu' shipping.ShipOrder")
-	s.says(0, "sagas list --status running", "orders order 42 running", "orders.PaymentLate in ")
-	s.says(0, "sagas show 42", "Status running", "Timeout orders.PaymentLate", `Stage="paying"`)
+	s.says(0, "queues", "payments 0 0 0 0 0 2 payments-poison")
+	s.says(0, "subscriptions", "sales shipping Region = 'eu' ", "shipping.ShipOrder")
+	s.says(0, "sagas list --stuck", "orders order 42 running", "stuck: payments.Charge is poisoned in payments: charging order 42")
+	s.says(0, "sagas show 42", "Status running", "Timeout orders.PaymentLate", `Stage="paying"`, "poisoned payments", "poisoned, in the poison queue as ")
 	s.says(0, "trace 42 --logs", "poisoned (attempt 2): charging order 42: the gateway timed out", "INFO charging the card card=visa", "due in ")
 	s.says(0, "poison list --causes", " 2 payments payments.Charge")
 	s.says(1, "doctor --strict", "ok queues", "found 3 services", "messages have failed in payments (2)")
@@ -88,13 +100,45 @@ func onCall(s shell) {
 	id := decoded[[]inspect.Message](s, "poison", "list", "--error", "order 42")[0].ID
 	s.says(0, "poison show payments-poison "+id, "Handler charge", `"OrderID": "42"`)
 	body, _ := s.run(0, "poison", "show", "payments", id, "--body")
-	s.typing(strings.Replace(body, "visa", "diners", 1)).says(0, "poison retry payments "+id+" --body - --retention 1ms", "Retried 1 message.", "older than the retention")
+	s.typing("n\n").says(1, "poison retry payments "+id+" --retention 1ms", "Retry anyway?", "nothing was retried")
+	s.typing(body).says(1, "poison retry payments "+id+" --body - --retention 1ms", "nothing was retried", "--yes")
+	s.typing(strings.Replace(body, "visa", "diners", 1)).says(0, "poison retry payments "+id+" --body - --retention 1ms --yes", "Retried 1 message.", "older than the retention")
 	rig.Equal(s.Rig, "the charge", shop.Charges.Await(s.Rig, 2)[1], oncall.Charge{OrderID: "42", Card: "diners"})
 
 	s.says(1, "poison delete payments --all", "Delete 1 poison message of payments for good?", "nothing was deleted")
 	s.typing(" Y\r\n").says(0, "poison delete payments --all", "Deleted 1 message.")
 	rig.Equal(s.Rig, "poison messages", s.Depth("payments-poison"), 0)
 	s.says(0, `publish sales shipping.ShipOrdr {} -H Region=eu`, "nobody gets this")
+}
+
+func withoutHistory(s shell) {
+	shop := oncall.StartWith(s.Rig)
+	for key, card := range map[string]string{"1": "declined: HTTP 401", "2": "declined: HTTP 503", "3": "busy: HTTP 429", "4": "invalid gold"} {
+		shop.Place(key, card)
+	}
+	listed(s.Rig, inspect.New(s.Storage()), inspect.Selector{}, 3)
+	awaitRetrying(s.Rig, 1)
+	s.says(0, "retrying", "1 payments payments.Charge", "min busy: HTTP 429")
+	s.says(0, "queues payments", "1 message being retried")
+	s.says(0, "sagas show 3", "attempt 2 in 5", "min payments")
+	s.says(3, "sagas show 4", "orders.PlaceOrder is poisoned in orders: the card is not valid", "sagabus poison show orders checkout-4")
+	s.says(0, "poison show orders checkout-4", "Saga order 4 in orders, not started")
+	s.says(0, "find gold", "poisoned orders checkout-4 orders.PlaceOrder order 4")
+	s.says(3, "find silver", "no saga, conversation or failure")
+	s.says(0, "trace checkout-1", "orders order 1 running", "poisoned payments", "handlers.WithHistory()")
+	s.says(0, "poison list --saga 2", "order 2", "HTTP 503")
+	s.says(1, "poison delete payments --all", "1 × declined: HTTP 401 1 × declined: HTTP 503", "2 messages that a running saga waits for")
+
+	s.Send(oncall.CancelOrder{OrderID: "1"}, "orders")
+	s.Eventually("the abort", func() bool {
+		return len(keys(s.Rig, inspect.New(s.Storage()), inspect.SagaQuery{Status: "aborted"})) == 1
+	})
+	s.says(1, "poison retry payments --saga 1", "Retried 0 of 1 message. Left out 1 message whose saga has ended.", "--include-ended")
+	_, note := s.run(1, "poison", "retry", "payments", "--saga", "1")
+	rig.Equal(s.Rig, "the note speaks of keys", strings.Contains(note, "SAGABUS_KEYS"), false)
+	s.says(0, "poison retry payments --saga 1 --include-ended", "Retried 1 message.", "will undo nothing")
+	s.says(0, "send paymnets a.B {}", "the queue is new")
+	s.says(0, "queues", "never had a reader")
 }
 
 func savedJSON(s shell) {

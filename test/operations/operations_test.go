@@ -11,7 +11,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
+	"github.com/sagabus/sagabus/internal/ops/repair"
 	"github.com/sagabus/sagabus/test/internal/oncall"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
@@ -21,7 +22,9 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
-func TestOperations(t *testing.T) { rig.Run(t, slices.Concat(poisonScenarios, lookScenarios)) }
+func TestOperations(t *testing.T) {
+	rig.Run(t, slices.Concat(poisonScenarios, lookScenarios, recordScenarios, dashboardScenarios))
+}
 
 func keys(r *rig.Rig, in *inspect.Inspector, q inspect.SagaQuery) (found []string) {
 	r.Helper()
@@ -86,7 +89,7 @@ var lookScenarios = []rig.Scenario{
 		r.Must(err)
 		rig.Equal(r, "the last change", steps[len(steps)-1].Changes, []inspect.Change{{Path: "Stage", Before: `"shipping"`, After: `"shipped"`}})
 		for order, pending := range map[string]int{"41": 0, "42": 1} {
-			trace, err := in.Trace(r.Context(), oncall.Conversation(order))
+			trace, err := in.Trace(r.Context(), inspect.TraceQuery{CorrelationID: oncall.Conversation(order)})
 			r.Must(err)
 			rig.Equal(r, "pending timeouts of "+order, len(trace.Pending), pending)
 		}
@@ -99,6 +102,7 @@ var lookScenarios = []rig.Scenario{
 		shop.Incident()
 		shop.Stop()
 		in, stuck := inspect.New(r.Storage()), inspect.SagaQuery{OnlyStuck: true, Limit: 1}
+		done(r, 2)(repair.Delete(r.Context(), in, listed(r, in, inspect.Selector{}, 2).Messages, repair.Options{}))
 		time.Sleep(time.Hour)
 		rig.Equal(r, "stuck while it waits", keys(r, in, stuck), nil)
 		time.Sleep(inspect.DefaultStuckAfter)
@@ -112,12 +116,12 @@ var lookScenarios = []rig.Scenario{
 		in := inspect.New(r.Storage())
 		all := listed(r, in, inspect.Selector{}, 600)
 		last := slices.DeleteFunc(all.Messages, func(m inspect.Message) bool { return m.ID != "m599" })
-		done(r, 1)(in.Delete(r.Context(), last, func(string, int, int) {
+		done(r, 1)(repair.Delete(r.Context(), in, last, repair.Options{Progress: func(string, int, int) {
 			time.Sleep(45 * time.Second)
 			if head, _ := in.Peek(r.Context(), "mail-poison", 600); slices.ContainsFunc(head, func(d inspect.Detail) bool { return d.ID == "m0" }) {
 				r.Error("a lease ran out")
 			}
-		}))
+		}}))
 		listed(r, in, inspect.Selector{}, 599)
 	}},
 }

@@ -10,8 +10,9 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/envelope"
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
+	"github.com/sagabus/sagabus/internal/ops/repair"
 	"github.com/sagabus/sagabus/test/internal/rig"
 	"github.com/sagabus/sagabus/transport"
 )
@@ -51,8 +52,8 @@ func listed(r *rig.Rig, in *inspect.Inspector, s inspect.Selector, n int) (l ins
 	return l
 }
 
-func done(r *rig.Rig, n int) func(inspect.Outcome, error) {
-	return func(o inspect.Outcome, err error) {
+func done(r *rig.Rig, n int) func(repair.Outcome, error) {
+	return func(o repair.Outcome, err error) {
 		r.Helper()
 		r.Must(err)
 		rig.Equal(r, "done and left", [2]int{o.Done, o.Left}, [2]int{n, 0})
@@ -83,8 +84,8 @@ var poisonScenarios = []rig.Scenario{
 		broken := *r.Storage()
 		broken.Transport = mute{broken.Transport}
 		in := inspect.New(&broken, "mail")
-		outcome, err := in.Retry(r.Context(), listed(r, in, inspect.Selector{}, 5).Messages, nil)
-		rig.Equal(r, "the outcome", outcome, inspect.Outcome{Left: 5})
+		outcome, err := repair.Retry(r.Context(), in, listed(r, in, inspect.Selector{}, 5).Messages, repair.Options{})
+		rig.Equal(r, "the outcome", outcome, repair.Outcome{Left: 5})
 		r.Contains(fmt.Sprint(err), "the line is down")
 		listed(r, in, inspect.Selector{}, 5)
 	}},
@@ -103,15 +104,15 @@ var poisonScenarios = []rig.Scenario{
 		}
 		ctx, interrupt := context.WithCancel(r.Context())
 		defer interrupt()
-		first, err := in.Retry(ctx, causes[0].Messages, func(string, int, int) { interrupt() })
+		first, err := repair.Retry(ctx, in, causes[0].Messages, repair.Options{Progress: func(string, int, int) { interrupt() }})
 		if !errors.Is(err, context.Canceled) || first.Left == 0 {
 			r.Fatalf("the interrupted retry gave %+v, %v", first, err)
 		}
-		done(r, first.Left)(in.Retry(r.Context(), listed(r, in, inspect.Selector{Error: "TIMED OUT"}, first.Left).Messages, nil))
+		done(r, first.Left)(repair.Retry(r.Context(), in, listed(r, in, inspect.Selector{Error: "TIMED OUT"}, first.Left).Messages, repair.Options{}))
 		rest := listed(r, in, inspect.Selector{}, n/3)
 		rig.Equal(r, "the cause that is left", rest.Causes()[0].ID, causes[1].ID)
 		rig.Equal(r, "retried messages", r.Depth("mail"), n/3*2)
-		done(r, n/3)(in.Delete(r.Context(), rest.Messages, nil))
+		done(r, n/3)(repair.Delete(r.Context(), in, rest.Messages, repair.Options{}))
 		listed(r, in, inspect.Selector{}, 0)
 	}},
 	{Name: "a retry ends although its messages fail again", Run: func(r *rig.Rig) {
@@ -119,7 +120,7 @@ var poisonScenarios = []rig.Scenario{
 		r.Send(note{"bad"}, "mail")
 		in := inspect.New(r.Storage())
 		before := listed(r, in, inspect.Selector{}, 1).Messages
-		done(r, 1)(in.Retry(r.Context(), before, nil))
+		done(r, 1)(repair.Retry(r.Context(), in, before, repair.Options{}))
 		rig.Equal(r, "the id", listed(r, in, inspect.Selector{}, 1).Messages[0].ID, before[0].ID)
 	}},
 	{Name: "editing and deleting free the blob, and retrying keeps it", Run: func(r *rig.Rig) {
@@ -127,17 +128,17 @@ var poisonScenarios = []rig.Scenario{
 		r.Send(note{large}, "mail", bus.WithID("edit"))
 		r.Send(note{large}, "mail", bus.WithID("delete"))
 		in := inspect.New(r.Storage())
-		done(r, 2)(in.Retry(r.Context(), listed(r, in, inspect.Selector{}, 2).Messages, nil))
+		done(r, 2)(repair.Retry(r.Context(), in, listed(r, in, inspect.Selector{}, 2).Messages, repair.Options{}))
 		both := listed(r, in, inspect.Selector{}, 2).Messages
 		slices.SortFunc(both, func(a, b inspect.Message) int { return strings.Compare(a.ID, b.ID) })
 		detail, err := in.Open(r.Context(), both[1])
 		r.Must(err)
 		rig.Equal(r, "the body", string(detail.JSON), `{"Text":"`+large+`"}`)
-		if _, err := in.Edit(r.Context(), both[1], []byte("{")); !errors.Is(err, inspect.ErrInvalid) {
+		if _, err := repair.Edit(r.Context(), in, both[1], []byte("{"), repair.Options{}); !errors.Is(err, inspect.ErrInvalid) {
 			r.Errorf("a body that is not JSON gave %v", err)
 		}
-		done(r, 1)(in.Edit(r.Context(), both[1], []byte(`{"Text":"mended"}`)))
-		done(r, 1)(in.Delete(r.Context(), both[:1], nil))
+		done(r, 1)(repair.Edit(r.Context(), in, both[1], []byte(`{"Text":"mended"}`), repair.Options{}))
+		done(r, 1)(repair.Delete(r.Context(), in, both[:1], repair.Options{}))
 		rig.Equal(r, "handled", got.Await(r, 1), []string{"mended"})
 		live, _ := r.Blobs()
 		rig.Equal(r, "blobs", len(live), 0)
@@ -146,15 +147,15 @@ var poisonScenarios = []rig.Scenario{
 		got, in := picky(r, "mail"), inspect.New(r.Storage())
 		r.Enqueue("mail-poison", wire(r, "set aside", time.Now().Add(-8*24*time.Hour), nil))
 		r.Enqueue("mail", []byte("no envelope!"))
-		outcome, err := in.Retry(r.Context(), listed(r, in, inspect.Selector{}, 2).Messages, nil)
+		outcome, err := repair.Retry(r.Context(), in, listed(r, in, inspect.Selector{}, 2).Messages, repair.Options{})
 		r.Must(err)
-		rig.Equal(r, "the outcome", outcome, inspect.Outcome{Done: 2, Stale: 1})
+		rig.Equal(r, "the outcome", outcome, repair.Outcome{Done: 2, Stale: 1})
 		m := listed(r, in, inspect.Selector{}, 1).Messages[0]
 		detail, err := in.Open(r.Context(), m)
 		r.Must(err)
 		rig.Equal(r, "the bytes, wrapped once", detail.Text, "no envelope!")
 		got.Await(r, 1)
-		done(r, 1)(in.Edit(r.Context(), m, wire(r, "mended", time.Now(), nil)))
+		done(r, 1)(repair.Edit(r.Context(), in, m, wire(r, "mended", time.Now(), nil), repair.Options{}))
 		rig.Equal(r, "handled", got.Await(r, 2), []string{"set aside", "mended"})
 	}},
 	{Name: "a shared poison queue gives each service its own messages", Run: func(r *rig.Rig) {
@@ -163,7 +164,7 @@ var poisonScenarios = []rig.Scenario{
 		r.Send(note{"bad"}, "mail")
 		r.Send(note{"bad"}, "texts")
 		listed(r, in, inspect.Selector{}, 2)
-		done(r, 1)(in.Edit(r.Context(), listed(r, in, inspect.Selector{Services: []string{" Mail "}}, 1).Messages[0], []byte(`{"Text":"mine"}`)))
+		done(r, 1)(repair.Edit(r.Context(), in, listed(r, in, inspect.Selector{Services: []string{" Mail "}}, 1).Messages[0], []byte(`{"Text":"mine"}`), repair.Options{}))
 		rig.Equal(r, "handled", mail.Await(r, 1), []string{"mine"})
 		rig.Equal(r, "whose is left", listed(r, in, inspect.Selector{}, 1).Messages[0].Service, "texts")
 	}},
@@ -172,7 +173,7 @@ var poisonScenarios = []rig.Scenario{
 		bare, service := *r.Storage(), r.Storage().Queue("mail")
 		bare.Prefix = ""
 		in := inspect.New(&bare)
-		done(r, 1)(in.Retry(r.Context(), listed(r, in, inspect.Selector{Services: []string{service}}, 1).Messages, nil))
+		done(r, 1)(repair.Retry(r.Context(), in, listed(r, in, inspect.Selector{Services: []string{service}}, 1).Messages, repair.Options{}))
 		rig.Equal(r, "messages in the environment's queue", r.Depth("mail"), 1)
 	}},
 }

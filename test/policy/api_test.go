@@ -13,28 +13,30 @@ import (
 	"testing"
 )
 
-var accept = flag.Bool("accept", false, "add new exported names to api.txt")
+var accept = flag.Bool("accept", false, "write the current exported names to api.txt")
 
 const snapshot = "api.txt"
 
-// Each line of the snapshot is one thing that a program may rely on. An
-// interface is one line, so a new method breaks it and a new field does not.
-func TestTheReleasedAPIStillStands(t *testing.T) {
+// The snapshot is there to notice a break, not to forbid one. Each line is one thing
+// that a program may rely on. An interface is one line, so a new method changes it,
+// and a struct's new field does not.
+func TestEveryChangeToTheAPIIsMeant(t *testing.T) {
 	content, err := os.ReadFile(snapshot)
 	if err != nil {
 		t.Fatal(err)
 	}
-	promised, current := slices.Collect(strings.Lines(string(content))), currentAPI(t)
-	for _, line := range without(promised, current) {
-		t.Errorf("programs that rely on this would break; keep it, and add a new name beside it:\n%s", line)
-	}
-	added := without(current, promised)
-	if !*accept {
-		for _, line := range added {
-			t.Errorf("this would be kept for good; if that is meant, run go test ./test/policy -accept:\n%s", line)
+	recorded, current := slices.Collect(strings.Lines(string(content))), currentAPI(t)
+	if *accept {
+		if err := os.WriteFile(snapshot, []byte(strings.Join(slices.Sorted(slices.Values(current)), "")), 0o600); err != nil {
+			t.Fatal(err)
 		}
-	} else if err := os.WriteFile(snapshot, []byte(strings.Join(slices.Sorted(slices.Values(append(promised, added...))), "")), 0o600); err != nil {
-		t.Fatal(err)
+		return
+	}
+	for _, line := range without(recorded, current) {
+		t.Errorf("programs that use this would break; if users gain by that, give the upgrade step in CHANGELOG.md and run go test ./test/policy -accept:\n%s", line)
+	}
+	for _, line := range without(current, recorded) {
+		t.Errorf("this is new; if users need it, run go test ./test/policy -accept:\n%s", line)
 	}
 }
 
@@ -44,7 +46,7 @@ func without(lines, others []string) []string {
 
 func currentAPI(t *testing.T) (lines []string) {
 	compiled := list(t, "{{.Export}}", "-export", "-deps", "./bus", "./handlers", "./saga", "./sendonly", "./backend", "./workqueue",
-		"./functions", "./bustest", "./dashboard", "./transport/...", "./persistence/...", "./claimcheck/...")
+		"./functions", "./bustest", "./dashboard", "./admin", "./codec/...", "./outbox/...", "./transport/...", "./persistence/...", "./claimcheck/...")
 	packages := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
 		return os.Open(compiled[relative(path)][0])
 	})

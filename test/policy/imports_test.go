@@ -37,12 +37,14 @@ func dependencies(t *testing.T) map[string][]string { return list(t, `{{join .De
 // layers lists the public packages from the bottom up. None may link one of a
 // higher layer.
 var layers = [][]string{
-	{"./bus", "./transport", "./persistence", "./claimcheck"},
+	{"./bus", "./codec/", "./transport", "./persistence", "./claimcheck"},
 	{"./transport/", "./persistence/", "./claimcheck/"},
 	{"./backend"},
+	{"./backend/"},
 	{"./handlers", "./sendonly"},
-	{"./saga"},
-	{"./workqueue", "./functions", "./bustest", "./dashboard"},
+	{"./saga", "./outbox"},
+	{"./outbox/"},
+	{"./workqueue", "./functions", "./bustest", "./dashboard", "./admin"},
 }
 
 func layerOf(pkg string) int {
@@ -61,14 +63,14 @@ func TestImportsPointOneWay(t *testing.T) {
 		}
 	}
 	for _, dep := range all["./bus"] {
-		if layerOf(dep) >= 0 || dep == "./internal/storage" || dep == "database/sql" {
+		if layerOf(dep) >= 0 || dep == "./internal/store/storage" || dep == "database/sql" {
 			t.Errorf("bus does no I/O, but links %s", dep)
 		}
 	}
 }
 
 func TestAProgramLinksOnlyTheClientsOfItsDrivers(t *testing.T) {
-	clients := map[string]string{"amqp091-go": "/rabbitmq", "go-redis": "/redis", "azservicebus": "/servicebus", "otel/sdk": "none", "spf13/cobra": "none"}
+	clients := map[string]string{"amqp091-go": "/rabbitmq", "go-redis": "/redis", "jackc/pgx": "/postgres", "azservicebus": "/servicebus", "go-sql-driver": "none", "otel/sdk": "none", "spf13/cobra": "none"}
 	checked := 0
 	for pkg, deps := range dependencies(t) {
 		if layerOf(pkg) < 0 {
@@ -76,7 +78,7 @@ func TestAProgramLinksOnlyTheClientsOfItsDrivers(t *testing.T) {
 		}
 		checked++
 		for client, driver := range clients {
-			if !strings.HasSuffix(pkg, driver) && slices.ContainsFunc(deps, func(dep string) bool { return strings.Contains(dep, client) }) {
+			if !strings.HasSuffix(pkg, driver) && (pkg != "./outbox/pgxdb" || driver != "/postgres") && slices.ContainsFunc(deps, func(dep string) bool { return strings.Contains(dep, client) }) {
 				t.Errorf("%s links %s", pkg, client)
 			}
 		}

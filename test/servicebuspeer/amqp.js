@@ -3,9 +3,12 @@ const rhea = require('rhea');
 const frames = require('rhea/lib/frames');
 
 const { types, message: codec } = rhea;
-const maxMessageSize = 256 * 1024;
+const standardKilobytes = 256;
+const premiumBatchSize = 1024 * 1024;
 const batchFormat = 0x80013700;
 const notFound = { condition: 'amqp:not-found', description: 'The messaging entity could not be found.' };
+const forwards = { condition: 'amqp:not-allowed', description: 'An entity that forwards its messages takes no receiver.' };
+const full = { condition: 'amqp:resource-limit-exceeded', description: 'The entity has reached its maximum size.' };
 const lockLost = { condition: 'com.microsoft:message-lock-lost', description: 'The lock has expired or is invalid.' };
 
 function encode(entry) {
@@ -27,6 +30,7 @@ const operations = {
   },
   'com.microsoft:update-disposition'(queue, request) {
     const token = request['lock-tokens'][0].toString('hex');
+    if (queue.isBusyFor(token)) return [503];
     return [queue.settle(token, request['disposition-status'], request['deadletter-reason'], request['deadletter-description']) ? 200 : 410];
   },
   'com.microsoft:peek-message'(queue, request) {
@@ -54,6 +58,14 @@ class Client {
       link.close(notFound);
       return false;
     }
+    if (link.queue?.parent?.forwardsDeadLettersTo) {
+      link.close(forwards);
+      return false;
+    }
+    // A queue that names its largest message stands for the Premium tier.
+    const premiumKilobytes = link.queue?.settings.MaxMessageSizeInKilobytes;
+    const maxMessageSize = (premiumKilobytes ?? standardKilobytes) * 1024;
+    if (premiumKilobytes) link.local.attach.properties = { 'com.microsoft:max-message-batch-size': types.wrap_long(premiumBatchSize) };
     link.set_source({ address: link.source?.address });
     link.set_target({ address: link.target?.address });
     Object.assign(link.local.attach, { snd_settle_mode: link.snd_settle_mode, rcv_settle_mode: link.rcv_settle_mode, max_message_size: maxMessageSize });
@@ -90,9 +102,10 @@ class Client {
       return this.answer(receiver.queue, message);
     }
     if (receiver.queue.deleted) return void receiver.close(notFound);
-    const { body } = format === batchFormat ? codec.decode(message) : {};
+    if (receiver.queue.isFull()) return void delivery.reject(full);
+    const { body, message_annotations: ofBatch } = format === batchFormat ? codec.decode(message) : {};
     const messages = body ? [body.content].flat().map(codec.decode) : [message];
-    messages.forEach((each) => receiver.queue.add(each));
+    messages.forEach((each) => receiver.queue.add({ ...each, message_annotations: { ...ofBatch, ...each.message_annotations } }));
     delivery.accept();
   }
 

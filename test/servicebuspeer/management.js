@@ -29,8 +29,9 @@ function put(queues, name, body, isUpdate) {
   if (outside(settings.LockDuration, 5000, 300000)) return failure(400, 'LockDuration must be 5 seconds to 5 minutes.');
   if (outside(settings.AutoDeleteOnIdle, 300000, Infinity)) return failure(400, 'AutoDeleteOnIdle must be at least 5 minutes.');
   if (isUpdate !== queues.has(name)) return isUpdate ? failure(404, 'No such entity.') : failure(409, 'The entity already exists.');
-  if (isUpdate) queues.get(name).configure(settings);
+  if (isUpdate) queues.get(name).update(settings);
   else queues.set(name, new Queue(settings));
+  queues.get(name).forwardsDeadLettersTo = queues.get(settings.ForwardDeadLetteredMessagesTo?.split('/').pop());
   return [isUpdate ? 200 : 201, describe(name, queues.get(name))];
 }
 

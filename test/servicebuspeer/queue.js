@@ -4,10 +4,12 @@ const { randomBytes } = require('node:crypto');
 const defaults = {
   LockDuration: 'PT1M',
   MaxDeliveryCount: '10',
+  MaxSizeInMegabytes: '1024',
   RequiresDuplicateDetection: 'false',
   DeadLetteringOnMessageExpiration: 'false',
 };
 const longestTimer = 2 ** 31 - 1;
+const sizeOf = (message) => message.body?.content?.length ?? 0;
 
 function millis(duration) {
   const [, d = 0, h = 0, m = 0, s = 0] = /^P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?)?$/.exec(duration);
@@ -27,10 +29,32 @@ class Queue {
     this.consumers = new Set();
     this.seenIDs = new Set();
     this.sequence = 0;
+    this.bytes = 0;
   }
 
   configure(settings) {
     this.settings = { ...defaults, ...settings };
+  }
+
+  // An update can move a queue inside the service, which drops its locks.
+  update(settings) {
+    this.configure(settings);
+    for (const token of [...this.locks.keys()]) this.settle(token, 'abandoned');
+  }
+
+  // Dead letters count towards the size of their queue.
+  isFull() {
+    return this.bytes + this.deadLetters.bytes >= this.settings.MaxSizeInMegabytes * 2 ** 20;
+  }
+
+  remove(entry) {
+    if (this.entries.delete(entry)) this.bytes -= sizeOf(entry.message);
+  }
+
+  // A message with the property BusySettlements has that many settlements refused.
+  isBusyFor(token) {
+    const entry = this.locks.get(token);
+    return Boolean(entry) && entry.refusals++ < (entry.message.application_properties?.BusySettlements ?? 0);
   }
 
   add(message, deliveries = 0) {
@@ -39,7 +63,8 @@ class Queue {
       this.seenIDs.add(message.message_id);
     }
     const due = message.message_annotations?.['x-opt-scheduled-enqueue-time'];
-    const entry = { message, deliveries, sequence: ++this.sequence, scheduled: true };
+    const entry = { message, deliveries, sequence: ++this.sequence, scheduled: true, refusals: 0 };
+    this.bytes += sizeOf(message);
     this.entries.add(entry);
     const activate = () => {
       if (due > Date.now()) return void setTimeout(activate, Math.min(due - Date.now(), longestTimer));
@@ -57,7 +82,7 @@ class Queue {
       while (this.ready.length > 0 && consumer.wants()) {
         const entry = this.ready.shift();
         if (!this.parent && entry.message.ttl && +entry.enqueued + entry.message.ttl < Date.now()) {
-          this.entries.delete(entry);
+          this.remove(entry);
           if (this.settings.DeadLetteringOnMessageExpiration === 'true') this.deadLetter(entry, 'TTLExpiredException', 'The message expired.');
           continue;
         }
@@ -89,7 +114,7 @@ class Queue {
     entry.lockedUntil = undefined;
     if (outcome === 'abandoned') entry.deliveries++;
     if (outcome === 'completed') {
-      this.entries.delete(entry);
+      this.remove(entry);
     } else if (outcome === 'suspended') {
       this.deadLetter(entry, reason, description);
     } else if (!this.parent && entry.deliveries >= this.settings.MaxDeliveryCount) {
@@ -102,9 +127,9 @@ class Queue {
   }
 
   deadLetter(entry, reason, description) {
-    this.entries.delete(entry);
+    this.remove(entry);
     const properties = { ...entry.message.application_properties, DeadLetterReason: reason, DeadLetterErrorDescription: description };
-    this.deadLetters.add({ ...entry.message, application_properties: properties }, entry.deliveries);
+    (this.forwardsDeadLettersTo ?? this.deadLetters).add({ ...entry.message, application_properties: properties }, entry.deliveries);
   }
 }
 

@@ -13,13 +13,13 @@ import (
 
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/housekeeping"
-	"github.com/sagabus/sagabus/internal/ledger"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/run/housekeeping"
+	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
 	"github.com/sagabus/sagabus/test/internal/workload"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
 )
 
 var idle = flag.Duration("idle", 0, "count the requests of a service that is idle for so long, in virtual time")
@@ -76,11 +76,11 @@ func BenchmarkAzureHousekeeping(b *testing.B) {
 	behindGuard(b, func(guard *azureguard.Guard, be *backend.Backend) {
 		n, drivers := scaled(300), seam.Open(be)
 		workload.Orders(b, be, n)
-		keeper := housekeeping.Keeper{Backend: drivers, Service: workload.OrderService}
+		keeper := housekeeping.Housekeeper{Backend: drivers, Service: workload.OrderService}
 		later := time.Now().Add(2 * drivers.Retention)
 		guard.TakeCounts()
-		keeper.Round(b.Context(), later) // announces the purge
-		keeper.Round(b.Context(), later)
+		keeper.RunOnce(b.Context(), later) // announces the purge
+		keeper.RunOnce(b.Context(), later)
 		reportRequests(b, guard.TakeCounts(), n, "saga")
 		for _, shard := range ledger.All(drivers, workload.OrderService) {
 			left, err := shard.List(b.Context(), "-", "~", 1)

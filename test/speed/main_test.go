@@ -5,10 +5,10 @@ import (
 	"testing"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
-	"github.com/sagabus/sagabus/internal/testserver/rabbitmq"
-	"github.com/sagabus/sagabus/internal/testserver/redis"
 	"github.com/sagabus/sagabus/test/internal/workload"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
+	"github.com/sagabus/sagabus/test/testserver/rabbitmq"
+	"github.com/sagabus/sagabus/test/testserver/redis"
 )
 
 var scale = flag.Float64("scale", 1, "multiplies the number of messages and sagas")
@@ -42,7 +42,7 @@ var (
 		url := azurite.Start(tb).URL
 		return func() *backend.Backend { return workload.Open(tb, url) }
 	}}
-	everywhere = []target{onSQLite, onRedis, onRabbitMQ, onAzurite}
+	everywhere = []target{onSQLite, onPostgres, onRedis, onRabbitMQ, onAzurite}
 )
 
 // each runs a benchmark on targets. One iteration is a whole workload with its

@@ -40,12 +40,17 @@ func residentMB() float64 {
 	return float64(resident*os.Getpagesize()) / megabyte
 }
 
-// reportPeaks samples this process's memory while the work runs.
 func reportPeaks(b *testing.B, work func()) {
+	heap, resident := peaks(b, work)
+	b.ReportMetric(heap, "peak-heap-MB")
+	b.ReportMetric(resident, "peak-RSS-MB")
+}
+
+// peaks samples this process's memory while the work runs.
+func peaks(b *testing.B, work func()) (heap, resident float64) {
 	debug.FreeOSMemory()
 	ctx, cancel := context.WithCancel(b.Context())
 	defer cancel()
-	var heap, resident float64
 	var sampler sync.WaitGroup
 	sampler.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
@@ -55,8 +60,7 @@ func reportPeaks(b *testing.B, work func()) {
 	work()
 	cancel()
 	sampler.Wait()
-	b.ReportMetric(heap, "peak-heap-MB")
-	b.ReportMetric(resident, "peak-RSS-MB")
+	return heap, resident
 }
 
 func BenchmarkBacklog(b *testing.B) {

@@ -15,9 +15,9 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 
-	"github.com/sagabus/sagabus/internal/azure"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
+	"github.com/sagabus/sagabus/internal/driver/azure"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
 	"github.com/sagabus/sagabus/transport"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/azurequeue"
 	"github.com/sagabus/sagabus/transport/transporttest"

@@ -6,7 +6,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 
-	"github.com/sagabus/sagabus/internal/azure"
+	"github.com/sagabus/sagabus/internal/driver/azure"
 	"github.com/sagabus/sagabus/transport"
 )
 

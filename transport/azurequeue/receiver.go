@@ -10,8 +10,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sagabus/sagabus/internal/azure"
-	"github.com/sagabus/sagabus/internal/wake"
+	"github.com/sagabus/sagabus/internal/driver/azure"
+	"github.com/sagabus/sagabus/internal/driver/wake"
 	"github.com/sagabus/sagabus/transport"
 )
 

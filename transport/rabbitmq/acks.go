@@ -18,7 +18,7 @@ const (
 // gapDelays is how many ackDelays an ack may wait behind an open delivery. In a
 // deep prefetch most such gaps are a handler that has not had a core yet, and going
 // around them costs a frame for each ack. A crash repeats more, so only the URL's
-// prefetch lengthens the wait.
+// prefetch lengthens the wait: by 1 ms for each 128 of it, to 16 ms at most.
 func (c config) gapDelays() int { return min(c.prefetch/maxOwed, 16) }
 
 // settler sends all acks and rejects of a channel. It merges acks into a

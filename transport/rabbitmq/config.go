@@ -4,7 +4,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -42,7 +44,8 @@ func parseConfig(raw string, s transport.Settings) (config, error) {
 	}
 	c := config{host: u.Host, tls: s.TLS, openOnly: s.NoCreate, dialTimeout: 30 * time.Second}
 	forClient := url.Values{}
-	for name, values := range query {
+	for _, name := range slices.Sorted(maps.Keys(query)) { // a parameter may come in two spellings
+		values := query[name]
 		name = strings.ToLower(name)
 		switch value := strings.ToLower(strings.TrimSpace(values[0])); name {
 		case "mode":

@@ -17,6 +17,13 @@ import (
 // A header per level says whether to wait there or pass on to the level below.
 // The routing key stays the name of the destination all the way.
 //
+// Levels are declared on first use, up to 26 in a virtual host. One pass through them
+// covers 49 days, and a longer delay takes several.
+//
+// A broker that restarts starts its queues before its exchanges are back. It keeps a message
+// that falls due in that gap until its next attempt to forward it, three minutes later.
+// 32 such messages hold up the others in their level.
+//
 // After the lowest level, the due exchange delivers to the queues bound to it.
 // Anything else falls to the unbound queue, which delivers by name and keeps
 // what has no queue yet. Left in a level, 32 such messages would stop it.
@@ -163,10 +170,6 @@ func declareExit(ch *amqp.Channel) error {
 func declareWaitingQueue(ch *amqp.Channel, name string, millis int64, next string) error {
 	arguments := quorumArguments()
 	arguments["x-message-ttl"] = millis
-	arguments["x-dead-letter-exchange"] = next
-	// Without both of these, a message that cannot move on is dropped.
-	arguments["x-dead-letter-strategy"] = "at-least-once"
-	arguments["x-overflow"] = "reject-publish"
-	_, err := ch.QueueDeclare(name, true, false, false, false, arguments)
-	return err
+	deadLetterTo(arguments, next)
+	return declaring(name, arguments)(ch)
 }

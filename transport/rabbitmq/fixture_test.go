@@ -11,7 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/goleak"
 
-	server "github.com/sagabus/sagabus/internal/testserver/rabbitmq"
+	server "github.com/sagabus/sagabus/test/testserver/rabbitmq"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/rabbitmq"
 )

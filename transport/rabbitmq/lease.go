@@ -106,7 +106,7 @@ func (l *lease) Requeue(ctx context.Context, body []byte, delay time.Duration) e
 		return err
 	}
 	r := l.session.receiver
-	m := outgoing{queue: r.queue, content: copyOf(&l.message, deliveryCount(&l.message)), due: dueAfter(delay), mustExist: true, unchanged: body == nil}
+	m := outgoing{queue: r.queue, content: copyOf(&l.message, r.queue, deliveryCount(&l.message)), due: dueAfter(delay), mustExist: true, unchanged: body == nil}
 	if body != nil {
 		m.content.Body = bytes.Clone(body)
 	}
@@ -145,7 +145,7 @@ func number(header any) int {
 
 // copyOf keeps what another program put on a message, except for what would
 // make the broker refuse, drop or multiply the copy.
-func copyOf(d *amqp.Delivery, deliveries int) amqp.Publishing {
+func copyOf(d *amqp.Delivery, queue string, deliveries int) amqp.Publishing {
 	headers, room := amqp.Table{}, maxHeaderBytes
 	for name, value := range d.Headers {
 		if size := len(name) + encodedSize(value); !steersBroker(name) && size <= room {
@@ -153,6 +153,9 @@ func copyOf(d *amqp.Delivery, deliveries int) amqp.Publishing {
 		}
 	}
 	headers[countHeader] = int64(deliveries)
+	if reason := deadLetterReason(d, queue); reason != "" {
+		headers[reasonHeader] = reason
+	}
 	return amqp.Publishing{
 		Headers:         headers,
 		ContentType:     d.ContentType,

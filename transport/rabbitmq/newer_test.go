@@ -1,3 +1,9 @@
+// Versions after 4.2 have not run: a proxy imitates their refusals of queue arguments and
+// of look-ups. To run the suite on a real 4.x:
+//
+//	micromamba create -y -p "$PWD/.cache/rabbitmq4" -c conda-forge rabbitmq-server
+//	SAGABUS_TEST_RABBITMQ="$PWD/.cache/rabbitmq4/bin/rabbitmq-server" test/run ./transport/rabbitmq
+
 package rabbitmq_test
 
 import (
@@ -13,7 +19,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	server "github.com/sagabus/sagabus/internal/testserver/rabbitmq"
+	server "github.com/sagabus/sagabus/test/testserver/rabbitmq"
 	"github.com/sagabus/sagabus/transport"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	server "github.com/sagabus/sagabus/internal/testserver/rabbitmq"
+	server "github.com/sagabus/sagabus/test/testserver/rabbitmq"
 	"github.com/sagabus/sagabus/transport"
 )
 

@@ -44,11 +44,14 @@ func quorumArguments() amqp.Table {
 	return amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(math.MaxInt32)}
 }
 
-func (c config) queueArguments(temporary time.Duration) amqp.Table {
+func (c config) queueArguments(queue string, temporary time.Duration) amqp.Table {
 	arguments := quorumArguments()
 	expiry := cmp.Or(max(temporary, 0), c.expiry)
 	if c.transient || expiry > 0 {
 		arguments = amqp.Table{"x-queue-type": "classic"}
+	} else if !strings.HasSuffix(queue, poisonSuffix) {
+		deadLetterTo(arguments, "")
+		arguments["x-dead-letter-routing-key"] = queue + poisonSuffix
 	}
 	if expiry > 0 {
 		arguments["x-expires"] = max(expiry, time.Second).Milliseconds()
@@ -100,12 +103,8 @@ func (b *broker) ensure(ctx context.Context, queue string, mustExist bool, tempo
 	if b.config.openOnly {
 		return fmt.Errorf("%w, and creating queues is turned off: declare it on the broker", err)
 	}
-	arguments := b.config.queueArguments(temporary)
-	declare := func(ch *amqp.Channel) error {
-		// Always durable: RabbitMQ 4.3 refuses shared queues that are not.
-		_, err := ch.QueueDeclare(queue, true, false, false, false, arguments)
-		return err
-	}
+	arguments := b.config.queueArguments(queue, temporary)
+	declare := declaring(queue, arguments)
 	err = b.administer(ctx, declare)
 	if hasCode(err, amqp.PreconditionFailed) && strings.Contains(err.Error(), timeoutArgument) {
 		// From 4.3.2, classic queues have no timeout and refuse the argument.
@@ -121,6 +120,14 @@ func (b *broker) ensure(ctx context.Context, queue string, mustExist bool, tempo
 		return mayNotCreate(err)
 	}
 	return err
+}
+
+func declaring(queue string, arguments amqp.Table) func(*amqp.Channel) error {
+	return func(ch *amqp.Channel) error {
+		// Every queue is durable, since RabbitMQ 4.3 refuses shared queues that are not.
+		_, err := ch.QueueDeclare(queue, true, false, false, false, arguments)
+		return err
+	}
 }
 
 func mayNotCreate(refusal error) error {

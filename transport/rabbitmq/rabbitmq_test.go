@@ -10,7 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	server "github.com/sagabus/sagabus/internal/testserver/rabbitmq"
+	server "github.com/sagabus/sagabus/test/testserver/rabbitmq"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/rabbitmq"
 	"github.com/sagabus/sagabus/transport/transporttest"
@@ -30,7 +30,7 @@ func TestBroker(t *testing.T) {
 			return tr
 		}, transporttest.Options{})
 	})
-	for _, scenarios := range []map[string]func(*fixture){queueScenarios, countScenarios, delayScenarios, accountScenarios, {"TLS": checkTLS}} {
+	for _, scenarios := range []map[string]func(*fixture){queueScenarios, limitScenarios, countScenarios, delayScenarios, accountScenarios, {"TLS": checkTLS}} {
 		for name, scenario := range scenarios {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -107,13 +107,7 @@ var queueScenarios = map[string]func(*fixture){
 	},
 	"a message outlives 25 crashes": func(f *fixture) {
 		f.send("survivor", 0)
-		for count := 1; count <= 25; count++ {
-			r := f.listen(1)
-			if d := f.expect(r, "survivor"); d.Count != count {
-				f.Fatalf("delivery %d has count %d", count, d.Count)
-			}
-			f.must(r.Close())
-		}
+		f.crash("survivor", 25)
 	},
 	"what was only read ahead keeps its count": func(f *fixture) {
 		f.sendMany(f.queue, 20, 0)
@@ -247,9 +241,10 @@ var queueScenarios = map[string]func(*fixture){
 	"modes choose the kind of queue": func(f *fixture) {
 		base, plain := f.queue, f.plainClient()
 		for mode, arguments := range map[string]amqp.Table{
-			"persistent": {"x-queue-type": "quorum", "x-delivery-limit": int32(1<<31 - 1)},
-			"Transient":  {"x-queue-type": "classic"},
-			"temporary":  {"x-queue-type": "classic", "x-expires": int64(1800000)},
+			"persistent": {"x-queue-type": "quorum", "x-delivery-limit": int32(1<<31 - 1), "x-dead-letter-exchange": "",
+				"x-dead-letter-routing-key": base + "persistent-poison", "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"},
+			"Transient": {"x-queue-type": "classic"},
+			"temporary": {"x-queue-type": "classic", "x-expires": int64(1800000)},
 		} {
 			f.tr, f.queue = f.open(f.server.URL+"?mode="+mode), base+mode
 			f.send("m", 0)

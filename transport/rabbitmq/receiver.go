@@ -39,12 +39,16 @@ func (r *receiver) openSession(ctx context.Context) (*session, error) {
 	if err := r.broker.ensure(ctx, r.queue, r.options.MustExist, r.options.Temporary); err != nil {
 		return nil, err
 	}
+	if o := r.options; !o.MustExist && r.broker.config.queueArguments(r.queue, o.Temporary)[deadLetterArgument] != nil {
+		// If this fails, the broker holds its dead letters until the poison queue exists.
+		_ = r.broker.ensure(ctx, r.queue+poisonSuffix, false, 0)
+	}
 	conn, err := r.broker.consuming.get(ctx)
 	if err != nil {
 		return nil, err
 	}
 	version, _ := conn.Properties["version"].(string)
-	s := &session{receiver: r, mayGoDeaf: strings.HasPrefix(version, "3."), active: time.Now(), changed: make(chan struct{}, 1)}
+	s := &session{receiver: r, mayStall: strings.HasPrefix(version, "3."), active: time.Now(), changed: make(chan struct{}, 1)}
 	_, err = conn.openChannel(ctx, func(ch *amqp.Channel) error {
 		s.Channel, s.closes = ch, ch.NotifyClose(make(chan *amqp.Error, 1))
 		s.settler = newSettler(ch, r.options.Prefetch, r.broker.config.gapDelays())

@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -94,22 +95,18 @@ func (b *broker) send(ctx context.Context, messages []outgoing) transport.BatchE
 // repeatRefused gives a queue that someone is just declaring three seconds to
 // start. Until then it refuses messages.
 func (b *broker) repeatRefused(ctx context.Context, messages []outgoing, outcomes []error) {
-	for pause := 100 * time.Millisecond; pause < 2*time.Second; pause *= 2 {
+	pauses := backoff.Policy{First: 100 * time.Millisecond, Longest: 2 * time.Second}
+	for refusals := 1; refusals <= 5; refusals++ {
 		var refused []int
 		for i, err := range outcomes {
 			if errors.Is(err, errRefused) {
 				refused = append(refused, i)
 			}
 		}
-		if refused == nil {
+		if refused == nil || !backoff.Sleep(ctx, pauses.Pause(refusals)) {
 			return
 		}
-		select {
-		case <-time.After(pause):
-			b.attempt(ctx, messages, refused, outcomes)
-		case <-ctx.Done():
-			return
-		}
+		b.attempt(ctx, messages, refused, outcomes)
 	}
 }
 

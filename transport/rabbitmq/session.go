@@ -25,12 +25,13 @@ const (
 // channel, so leases end with their session.
 type session struct {
 	*amqp.Channel
-	settler   *settler
-	receiver  *receiver
-	closes    chan *amqp.Error
-	changed   chan struct{}
-	mayGoDeaf bool
-	retired   atomic.Bool
+	settler  *settler
+	receiver *receiver
+	closes   chan *amqp.Error
+	changed  chan struct{}
+	// mayStall marks a broker whose consumers can stop without a sign; see retireIfIdle.
+	mayStall bool
+	retired  atomic.Bool
 
 	// calls is held across a request, as a channel takes one at a time.
 	calls sync.Mutex
@@ -78,12 +79,15 @@ func (s *session) addConsumer(prefetch int) error {
 
 func (s *session) readAhead(c *consumer, deliveries <-chan amqp.Delivery) {
 	defer s.signal()
+	var refreshing sync.WaitGroup
 	for d := range deliveries {
-		s.mu.Lock()
-		s.ahead = append(s.ahead, &lease{session: s, consumer: c, message: d})
-		s.mu.Unlock()
-		s.signal()
+		if l := (&lease{session: s, consumer: c, message: d}); needsFreshCopy(&d) {
+			refreshing.Go(func() { s.refresh(l) })
+		} else {
+			s.offer(l)
+		}
 	}
+	refreshing.Wait()
 	close(c.drained)
 	s.mu.Lock()
 	cancelled := c.cancelled
@@ -93,6 +97,14 @@ func (s *session) readAhead(c *consumer, deliveries <-chan amqp.Delivery) {
 		defer s.calls.Unlock()
 		_ = s.Close() // the queue is gone, or the channel already is
 	}
+}
+
+// offer makes a message available to Receive.
+func (s *session) offer(l *lease) {
+	s.mu.Lock()
+	s.ahead = append(s.ahead, l)
+	s.mu.Unlock()
+	s.signal()
 }
 
 func (s *session) signal() {
@@ -153,11 +165,12 @@ func (s *session) take(limit int) []transport.Delivery {
 		l.consumer.held++
 		l.start(until)
 		deliveries[i] = transport.Delivery{
-			Body:       l.message.Body,
-			Count:      deliveryCount(&l.message),
-			EnqueuedAt: l.message.Timestamp,
-			Until:      until,
-			Lease:      l,
+			Body:         l.message.Body,
+			Count:        deliveryCount(&l.message),
+			EnqueuedAt:   l.message.Timestamp,
+			Until:        until,
+			DeadLettered: deadLetterReason(&l.message, s.receiver.queue),
+			Lease:        l,
 		}
 	}
 	s.ahead = s.ahead[len(deliveries):]
@@ -222,11 +235,12 @@ func (s *session) flushAcks(ctx context.Context) error {
 
 // retireIfIdle tells whether the session is to be replaced. When a quorum queue
 // is deleted and at once made anew, RabbitMQ 3.10 moves its consumers over, and
-// they take messages but never deliver them. No request reveals that.
+// they take messages but never deliver them. No request reveals that, so on
+// RabbitMQ 3 a receiver that has been idle for 10 seconds replaces its channel.
 func (s *session) retireIfIdle() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.mayGoDeaf && s.held == 0 && len(s.ahead) == 0 && time.Since(s.active) > idleLimit {
+	if s.mayStall && s.held == 0 && len(s.ahead) == 0 && time.Since(s.active) > idleLimit {
 		s.retired.Store(true)
 	}
 	return s.retired.Load()
@@ -245,7 +259,7 @@ func (s *session) end(ctx context.Context) {
 func (s *session) replace(ctx context.Context, unseen []amqp.Delivery) error {
 	copies := make([]outgoing, len(unseen))
 	for i := range unseen {
-		copies[i] = outgoing{queue: s.receiver.queue, content: copyOf(&unseen[i], deliveryCount(&unseen[i])-1), mustExist: true, unchanged: true}
+		copies[i] = outgoing{queue: s.receiver.queue, content: copyOf(&unseen[i], s.receiver.queue, deliveryCount(&unseen[i])-1), mustExist: true, unchanged: true}
 	}
 	outcomes := s.receiver.broker.send(ctx, copies)
 	for i, err := range outcomes {

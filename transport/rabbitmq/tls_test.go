@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/testserver"
+	"github.com/sagabus/sagabus/test/testserver"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/rabbitmq"
 )

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	server "github.com/sagabus/sagabus/internal/testserver/redis"
+	server "github.com/sagabus/sagabus/test/testserver/redis"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -141,7 +141,7 @@ func infoNumber(t *testing.T, s *server.Server, label string) (n int) {
 func BenchmarkConsume(b *testing.B) {
 	for _, depth := range []int{1000, 1_000_000} {
 		b.Run("depth="+strconv.Itoa(depth), func(b *testing.B) {
-			q := open(b, server.Start(b, "--appendonly", "no").URL)
+			q := open(b, server.Start(b, "--appendonly", "no").URL+"?accept_risk=no-aof")
 			msgs := make([]transport.Message, 1000)
 			for i := range msgs {
 				msgs[i] = transport.Message{Queue: queue, Body: make([]byte, 200)}

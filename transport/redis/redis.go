@@ -15,7 +15,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sagabus/sagabus/internal/redisconn"
+	"github.com/sagabus/sagabus/internal/driver/redisconn"
 	"github.com/sagabus/sagabus/transport"
 )
 

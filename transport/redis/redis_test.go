@@ -12,7 +12,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
-	server "github.com/sagabus/sagabus/internal/testserver/redis"
+	server "github.com/sagabus/sagabus/test/testserver/redis"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/redis"
 	"github.com/sagabus/sagabus/transport/transporttest"

@@ -1,6 +1,6 @@
 package redis
 
-import "github.com/sagabus/sagabus/internal/redisconn"
+import "github.com/sagabus/sagabus/internal/driver/redisconn"
 
 // prelude starts every script. Lua does not roll back, so each script orders
 // its writes such that a failure midway loses no message.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/sagabus/sagabus/internal/redisconn"
+	"github.com/sagabus/sagabus/internal/driver/redisconn"
 	"github.com/sagabus/sagabus/transport"
 )
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+	"github.com/Azure/go-amqp"
 
 	"github.com/sagabus/sagabus/transport"
 )
@@ -25,6 +26,12 @@ func entitiesOf(queue string) []entity {
 		return []entity{{queue, false}, {served, true}, {queue, true}}
 	}
 	return []entity{{queue, false}}
+}
+
+// isUnreadable reports an error which means that there is nothing to read here. A
+// dead-letter queue that forwards its messages to another queue refuses every receiver.
+func (e entity) isUnreadable(err error) bool {
+	return isMissing(err) || e.deadLetters && hasCondition(err, amqp.ErrCondNotAllowed)
 }
 
 func (n *namespace) newLink(e entity) (*azservicebus.Receiver, error) {
@@ -61,7 +68,7 @@ func (n *namespace) Peek(ctx context.Context, queue string, limit int) ([]transp
 	missing := transport.ErrQueueNotFound
 	for _, e := range entitiesOf(queue) {
 		found, err := n.peek(ctx, e, limit-len(all))
-		if isMissing(err) {
+		if e.isUnreadable(err) {
 			continue
 		}
 		if err != nil {

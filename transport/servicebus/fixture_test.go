@@ -3,6 +3,7 @@ package servicebus_test
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -19,7 +20,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 	"go.uber.org/goleak"
 
-	server "github.com/sagabus/sagabus/internal/testserver/servicebus"
+	server "github.com/sagabus/sagabus/test/testserver/servicebus"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/servicebus"
 )
@@ -75,7 +76,7 @@ func (f *fixture) expect(r transport.Receiver, body string) transport.Delivery {
 	for {
 		got, err := r.Receive(f.ctx, 1, 200*time.Millisecond)
 		if f.ctx.Err() != nil || len(got) > 0 && string(got[0].Body) != body {
-			f.Fatalf("got %v, %v; want %q", got, err, body)
+			f.Fatalf("got %.200s, %v; want %.40q", fmt.Sprint(got), err, body)
 		}
 		if len(got) > 0 {
 			return got[0]
@@ -86,12 +87,17 @@ func (f *fixture) expect(r transport.Receiver, body string) transport.Delivery {
 // declare creates the queue as an administrator would.
 func (f *fixture) declare(properties admin.QueueProperties) {
 	f.Helper()
+	_, err := f.manager().CreateQueue(f.ctx, f.queue, &admin.CreateQueueOptions{Properties: &properties})
+	f.must(err)
+}
+
+func (f *fixture) manager() *admin.Client {
+	f.Helper()
 	proxy := f.tlsProxy()
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: proxy.trust, DisableKeepAlives: true}}
 	manager, err := admin.NewClient(proxy.addr, staticToken(f.server.Key), &admin.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: client}})
 	f.must(err)
-	_, err = manager.CreateQueue(f.ctx, f.queue, &admin.CreateQueueOptions{Properties: &properties})
-	f.must(err)
+	return manager
 }
 
 func (f *fixture) plainSender() *azservicebus.Sender {

@@ -1,77 +1,39 @@
 package servicebus
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
-	"maps"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
+	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/transport"
 )
 
 const (
-	// Properties that a copy carries for its original.
-	countProperty  = "SagabusDeliveries"
-	reasonProperty = "SagabusDeadLettered"
-
-	// freeUnlocks keeps unlocking, which the broker counts, well under the
-	// default MaxDeliveryCount of a queue that someone else made.
+	// freeUnlocks is how often a message goes back by unlocking it. The broker counts
+	// each time, and a queue that someone else made gives up after 10 by default.
 	freeUnlocks = 2
-	// endlessTTL is about the most that AMQP can state, and stands for none.
-	endlessTTL = 49 * 24 * time.Hour
+	settleTries = 4
 )
-
-func deliveryOf(m *azservicebus.ReceivedMessage, e entity) transport.Delivery {
-	d := transport.Delivery{Body: bodyOf(m), Count: max(int(m.DeliveryCount), 1), EnqueuedAt: valueOf(m.EnqueuedTime)}
-	if earlier, ok := m.ApplicationProperties[countProperty].(string); ok {
-		count, _ := strconv.ParseUint(earlier, 10, 29)
-		d.Count += int(count)
-	}
-	d.DeadLettered, _ = m.ApplicationProperties[reasonProperty].(string)
-	if e.deadLetters {
-		reason := cmp.Or(valueOf(m.DeadLetterReason), "dead-lettered")
-		d.DeadLettered = strings.TrimSuffix(reason+": "+valueOf(m.DeadLetterErrorDescription), ": ")
-	} else if ttl := valueOf(m.TimeToLive); ttl > 0 && ttl < endlessTTL {
-		d.ExpiresAt = valueOf(m.ExpiresAt)
-	}
-	return d
-}
-
-// bodyOf also reads the kinds of AMQP body that the SDK shows as empty.
-func bodyOf(m *azservicebus.ReceivedMessage) []byte {
-	body := m.RawAMQPMessage.Body
-	if body.Sequence != nil {
-		body.Value = body.Sequence
-	}
-	switch value := body.Value.(type) {
-	case nil:
-		if len(body.Data) == 1 {
-			return body.Data[0]
-		}
-		return bytes.Join(body.Data, nil)
-	case []byte:
-		return value
-	case string:
-		return []byte(value)
-	}
-	if encoded, err := json.Marshal(body.Value); err == nil {
-		return encoded
-	}
-	return fmt.Append(nil, body.Value)
-}
 
 type lease struct {
 	receiver *receiver
 	entity   entity
 	link     *azservicebus.Receiver
 	message  *azservicebus.ReceivedMessage
+	content  transport.Delivery
+	// wasKept means that content is newer than the message in the queue.
+	wasKept bool
+	// expiry ends a lease that is shorter than the queue's lock. receiver.mu guards it.
+	expiry *time.Timer
+}
+
+func (l *lease) delivery() transport.Delivery {
+	d := l.content
+	d.Lease = l
+	return d
 }
 
 // token is the message without its link, which makes the SDK settle it over the
@@ -81,7 +43,50 @@ func (l *lease) token() *azservicebus.ReceivedMessage {
 	return &azservicebus.ReceivedMessage{LockToken: l.message.LockToken}
 }
 
-// call makes a request about the lock, and forgets a lock that has ended.
+// extend starts the lease anew, and reports whether it is still held. The lock's
+// length belongs to the queue, so a timer unlocks the message if the lease is shorter.
+func (l *lease) extend() (isHeld bool) {
+	r := l.receiver
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, isHeld = r.held[l]; !isHeld {
+		return false
+	}
+	if l.expiry != nil {
+		l.expiry.Stop()
+	}
+	l.content.Until = valueOf(l.message.LockedUntil)
+	length := max(r.options.Lease, shortestLock)
+	if end := time.Now().Add(length); r.options.Lease > 0 && end.Before(l.content.Until) {
+		l.content.Until, l.expiry = end, time.AfterFunc(length, l.expire)
+	}
+	return true
+}
+
+func (l *lease) expire() {
+	if l.release() {
+		_ = l.unlock(l.receiver.life) // the lock also ends by itself
+	}
+}
+
+// release ends the lease but not the lock, and reports whether it was still held.
+func (l *lease) release() (wasHeld bool) {
+	l.receiver.mu.Lock()
+	defer l.receiver.mu.Unlock()
+	_, wasHeld = l.receiver.held[l]
+	l.forget()
+	return wasHeld
+}
+
+// forget is release for a caller that holds receiver.mu.
+func (l *lease) forget() {
+	delete(l.receiver.held, l)
+	if l.expiry != nil {
+		l.expiry.Stop()
+	}
+}
+
+// call makes a request about the lock, and ends the lease if the lock has ended.
 func (l *lease) call(settles bool, request func() error) error {
 	r := l.receiver
 	r.mu.Lock()
@@ -93,9 +98,7 @@ func (l *lease) call(settles bool, request func() error) error {
 	err := request()
 	lost := hasCode(err, azservicebus.CodeLockLost) || hasCode(err, azservicebus.CodeClosed) || isMissing(err)
 	if lost || settles && err == nil {
-		r.mu.Lock()
-		delete(r.held, l)
-		r.mu.Unlock()
+		l.release()
 	}
 	if lost {
 		return transport.ErrLeaseLost
@@ -103,52 +106,88 @@ func (l *lease) call(settles bool, request func() error) error {
 	return queueError(r.queue, err)
 }
 
+// settle repeats a settlement that has no outcome yet. After a busy broker's refusal,
+// the SDK pauses for 4, 12 and 28 seconds whatever its options say, which can outlast
+// the lock. Earlier tries keep running, since they may only be slow.
+func settle(ctx context.Context, request func(context.Context) error) (failure error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	pauses := backoff.Policy{First: 400 * time.Millisecond, Longest: 2 * time.Second}
+	outcomes := make(chan error, settleTries)
+	try := func() { outcomes <- request(ctx) }
+	go try()
+	for started, ended := 1, 0; ended < started; {
+		select {
+		case err := <-outcomes:
+			if err == nil {
+				return nil
+			}
+			// A try finds the lock gone if another has just succeeded, so wait a little for that one.
+			failure = cmp.Or(failure, err)
+			ended++
+		case <-time.After(pauses.Pause(started)):
+			if failure != nil {
+				return failure
+			}
+			if started < settleTries {
+				started++
+				go try()
+			}
+		}
+	}
+	return failure
+}
+
+func (l *lease) unlock(ctx context.Context) error {
+	return settle(ctx, func(ctx context.Context) error { return l.link.AbandonMessage(ctx, l.token(), nil) })
+}
+
 func (l *lease) Renew(ctx context.Context) (time.Time, error) {
 	if err := l.call(false, func() error { return l.link.RenewMessageLock(ctx, l.message, nil) }); err != nil {
 		return time.Time{}, err
 	}
-	return *l.message.LockedUntil, nil
+	if !l.extend() {
+		return time.Time{}, transport.ErrLeaseLost
+	}
+	return l.content.Until, nil
 }
 
 func (l *lease) Ack(ctx context.Context) error {
-	return l.call(true, func() error { return l.link.CompleteMessage(ctx, l.token(), nil) })
+	return l.call(true, func() error {
+		return settle(ctx, func(ctx context.Context) error { return l.link.CompleteMessage(ctx, l.token(), nil) })
+	})
 }
 
 func (l *lease) Requeue(ctx context.Context, body []byte, delay time.Duration) error {
 	if delay <= 0 {
 		l.receiver.refusePushes()
 	}
-	if body == nil && delay <= 0 && (l.entity.deadLetters || l.message.DeliveryCount <= freeUnlocks) {
-		return l.call(true, func() error { return l.link.AbandonMessage(ctx, l.token(), nil) })
+	if body == nil && delay <= 0 && !l.wasKept && (l.entity.deadLetters || l.message.DeliveryCount <= freeUnlocks) {
+		return l.call(true, func() error { return l.unlock(ctx) })
 	}
-	r, d := l.receiver, deliveryOf(l.message, l.entity)
 	if body == nil {
-		body = d.Body // of any size, since the broker's limit may be higher
+		body = l.content.Body // of any size, since the broker's limit may be higher
 	} else if err := checkSize(body); err != nil {
-		return queueError(r.queue, err)
+		return queueError(l.receiver.queue, err)
 	}
-	m := prepare(l.copy(d), body, delay)
-	// The SDK has no transactions. This shows that the message is still ours,
-	// and keeps it so while the copy goes out.
+	m := prepare(copyOf(l.message, l.content), body, delay)
+	err := l.replace(ctx, m)
+	if isFull(err) {
+		return l.keep(m)
+	}
+	return err
+}
+
+// replace sends a copy and then removes the original, since the SDK has no transactions.
+func (l *lease) replace(ctx context.Context, m outgoing) error {
+	// The renewal shows that the message is still ours, and keeps it so while the copy goes out.
 	if _, err := l.Renew(ctx); err != nil {
 		return err
 	}
+	r := l.receiver
 	m.mustExist = !l.entity.deadLetters
 	if r.namespace.sendCreating(ctx, r.queue, []*outgoing{&m}); m.err != nil {
 		return queueError(r.queue, m.err)
 	}
 	return l.Ack(ctx)
-}
-
-// copy keeps what another program put on the message, but not its expiry.
-func (l *lease) copy(d transport.Delivery) *azservicebus.Message {
-	m := l.message.Message()
-	m.TimeToLive = nil
-	m.ApplicationProperties = map[string]any{}
-	maps.Copy(m.ApplicationProperties, l.message.ApplicationProperties)
-	m.ApplicationProperties[countProperty] = strconv.Itoa(d.Count)
-	if d.DeadLettered != "" {
-		m.ApplicationProperties[reasonProperty] = d.DeadLettered
-	}
-	return m
 }

@@ -13,17 +13,18 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
+	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/transport"
 )
 
 const (
 	poisonSuffix = "-poison"
-	// madeByUs marks the queues whose settings are ours to change.
-	madeByUs                  = "sagabus.v1"
+	// queueMegabytes is the most that every tier grants. The default is a fifth of it.
+	queueMegabytes            = 5 << 10
 	shortestLock, longestLock = 5 * time.Second, 5 * time.Minute
 	shortestIdle              = 5 * time.Minute
-	// The pauses up to this one add up to 13 seconds.
-	longestCreatePause = 6400 * time.Millisecond
+	// The pauses between these tries add up to about 13 seconds.
+	createTries = 8
 )
 
 // A name becomes a path, so nothing in it may lead elsewhere.
@@ -36,7 +37,7 @@ func checkName(queue string) error {
 	return nil
 }
 
-// isoDuration writes a duration as the service does, so that the two compare.
+// isoDuration writes a duration in whole seconds, in the form that the service takes.
 func isoDuration(d time.Duration) *string {
 	text, seconds := "PT", int64(math.Ceil(d.Seconds()))
 	if seconds >= 60 {
@@ -59,23 +60,23 @@ func lockDuration(lease time.Duration) *string {
 // while another client is still making or deleting the queue, so it may take a
 // while to appear.
 func (n *namespace) createFor(ctx context.Context, queue string, o transport.ListenOptions, use func() (stillMissing bool)) error {
-	for pause := 100 * time.Millisecond; ; pause *= 2 {
+	pauses := backoff.Policy{First: 100 * time.Millisecond, Longest: 10 * time.Second}
+	for try := 1; ; try++ {
 		if err := n.create(ctx, queue, o); err != nil || !use() {
 			return err
 		}
-		if pause > longestCreatePause {
-			// Not ErrQueueNotFound, which callers take for final.
+		if try == createTries {
+			// This is not ErrQueueNotFound, because callers would take that for final.
 			return errors.New("the queue is still being created or deleted: try again")
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, pauses.Pause(try)) {
 			return ctx.Err()
 		}
 	}
 }
 
-// create makes a queue that was found missing, if that is allowed.
+// create makes a queue that was found missing, if that is allowed. A queue that
+// exists is never changed, since an update can drop the locks that other processes hold.
 func (n *namespace) create(ctx context.Context, queue string, o transport.ListenOptions) error {
 	if o.MustExist {
 		return transport.ErrQueueNotFound
@@ -88,7 +89,7 @@ func (n *namespace) create(ctx context.Context, queue string, o transport.Listen
 		// The default of 10 would count outages and shutdowns as attempts.
 		MaxDeliveryCount:                 new(int32(math.MaxInt32)),
 		DeadLetteringOnMessageExpiration: new(true),
-		UserMetadata:                     new(madeByUs),
+		MaxSizeInMegabytes:               new(int32(queueMegabytes)),
 	}
 	if o.Temporary > 0 {
 		properties.AutoDeleteOnIdle = isoDuration(max(o.Temporary, shortestIdle))
@@ -103,25 +104,6 @@ func (n *namespace) create(ctx context.Context, queue string, o transport.Listen
 	return err
 }
 
-// fitLock applies a receiver's lease to a queue that a sender made before it.
-// Renewals follow the real lock, so a failure here does no harm.
-func (n *namespace) fitLock(ctx context.Context, queue string, o transport.ListenOptions) {
-	if n.noCreate || o.MustExist || o.Lease <= 0 {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	want := lockDuration(o.Lease)
-	found, err := n.admin.GetQueue(ctx, queue, nil)
-	if found != nil && valueOf(found.UserMetadata) == madeByUs && valueOf(found.LockDuration) != *want {
-		found.LockDuration = want
-		_, err = n.admin.UpdateQueue(ctx, queue, found.QueueProperties, nil)
-	}
-	if err != nil {
-		n.logger.DebugContext(ctx, "servicebus: the queue keeps its lock duration", "queue", queue, "error", err)
-	}
-}
-
 func valueOf[T any](p *T) (value T) {
 	if p != nil {
 		return *p
@@ -131,23 +113,29 @@ func valueOf[T any](p *T) (value T) {
 
 // Count cannot tell hidden messages: the service counts locked ones as active.
 func (n *namespace) Count(ctx context.Context, queue string) (transport.Counts, error) {
+	b, err := n.Survey(ctx, queue)
+	return transport.Counts{Total: b.Due + b.Scheduled, Hidden: -1}, err
+}
+
+// Survey counts locked messages as due, since the broker does.
+func (n *namespace) Survey(ctx context.Context, queue string) (transport.Backlog, error) {
 	if err := checkName(queue); err != nil {
-		return transport.Counts{}, queueError(queue, err)
+		return transport.Backlog{}, queueError(queue, err)
 	}
-	counts, missing := transport.Counts{Hidden: -1}, transport.ErrQueueNotFound
+	b, missing := transport.Backlog{Leased: -1, OldestDue: -1}, transport.ErrQueueNotFound
 	for _, e := range entitiesOf(queue) {
 		found, err := n.admin.GetQueueRuntimeProperties(ctx, e.queue, nil)
 		switch {
 		case err != nil:
-			return transport.Counts{}, queueError(queue, err)
+			return transport.Backlog{}, queueError(queue, err)
 		case found == nil:
 		case !e.deadLetters:
-			counts.Total, missing = counts.Total+int(found.ActiveMessageCount)+int(found.ScheduledMessageCount), nil
+			b.Due, b.Scheduled, missing = b.Due+int(found.ActiveMessageCount), int(found.ScheduledMessageCount), nil
 		case found.DeadLetterMessageCount > 0:
-			counts.Total, missing = counts.Total+int(found.DeadLetterMessageCount), nil
+			b.Due, missing = b.Due+int(found.DeadLetterMessageCount), nil
 		}
 	}
-	return counts, queueError(queue, missing)
+	return b, queueError(queue, missing)
 }
 
 func (n *namespace) Delete(ctx context.Context, queue string) error {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
@@ -37,6 +38,10 @@ type receiver struct {
 	sources   []*source
 	surplus   []transport.Delivery // when several sources answered at once
 
+	// keptAndDue hands over the messages that waited here because the queue was full.
+	keptAndDue chan transport.Delivery
+	kept       atomic.Int32
+
 	mu   sync.Mutex
 	held map[*lease]struct{}
 	// caller is the context of the Receive in progress, and left is closed after it.
@@ -59,12 +64,11 @@ func (n *namespace) Listen(ctx context.Context, queue string, o transport.Listen
 	if err := checkName(queue); err != nil {
 		return nil, queueError(queue, err)
 	}
-	r := &receiver{namespace: n, queue: queue, options: o, held: map[*lease]struct{}{}}
+	r := &receiver{namespace: n, queue: queue, options: o, held: map[*lease]struct{}{}, keptAndDue: make(chan transport.Delivery)}
 	r.life, r.end = context.WithCancel(context.Background())
 	for _, e := range entitiesOf(queue) {
 		r.sources = append(r.sources, &source{entity: e})
 	}
-	n.fitLock(ctx, queue, o)
 	if err := r.attachAll(ctx); err != nil {
 		return nil, errors.Join(queueError(queue, err), r.Close())
 	}
@@ -93,7 +97,7 @@ func (r *receiver) attachAll(ctx context.Context) error {
 			err = cmp.Or(createErr, err)
 		}
 		switch {
-		case isMissing(err):
+		case s.isUnreadable(err):
 			missing, s.missingAt = cmp.Or(missing, err), time.Now()
 		case err != nil:
 			return err
@@ -208,9 +212,15 @@ func (r *receiver) fetch(ctx context.Context, limit int, wait time.Duration) err
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	fetched := make([][]transport.Delivery, len(r.sources))
+	var due []transport.Delivery
 	var fetching errgroup.Group
+	fetching.Go(func() error {
+		defer cancel()
+		due = r.awaitKept(ctx, limit)
+		return nil
+	})
 	for i, s := range r.sources {
-		if !s.attached {
+		if !s.attached || r.kept.Load() >= maxKept {
 			continue
 		}
 		fetching.Go(func() error {
@@ -224,7 +234,7 @@ func (r *receiver) fetch(ctx context.Context, limit int, wait time.Duration) err
 			case len(messages) > 0 || ctx.Err() != nil:
 			case err == nil:
 				s.attached = false // how the SDK reports a lost link
-			case isMissing(err):
+			case s.isUnreadable(err):
 				s.detach()
 			default:
 				s.detach()
@@ -234,18 +244,17 @@ func (r *receiver) fetch(ctx context.Context, limit int, wait time.Duration) err
 		})
 	}
 	err := fetching.Wait()
-	r.surplus = slices.Concat(fetched...)
+	r.surplus = append(due, slices.Concat(fetched...)...)
 	return err
 }
 
 func (r *receiver) hold(s *source, m *azservicebus.ReceivedMessage) transport.Delivery {
-	l := &lease{receiver: r, entity: s.entity, link: s.settler, message: m}
+	l := &lease{receiver: r, entity: s.entity, link: s.settler, message: m, content: deliveryOf(m, s.entity)}
 	r.mu.Lock()
 	r.held[l] = struct{}{}
 	r.mu.Unlock()
-	d := deliveryOf(m, s.entity)
-	d.Until, d.Lease = valueOf(m.LockedUntil), l
-	return d
+	l.extend()
+	return l.delivery()
 }
 
 // Close unlocks what is unsettled, since a lock can be much longer than the
@@ -258,7 +267,9 @@ func (r *receiver) Close() error {
 	defer r.enter(r.life)()
 	r.mu.Lock()
 	held := maps.Clone(r.held)
-	clear(r.held)
+	for l := range held {
+		l.forget()
+	}
 	r.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
@@ -266,7 +277,7 @@ func (r *receiver) Close() error {
 	var unlocking errgroup.Group
 	unlocking.SetLimit(64)
 	for l := range held {
-		unlocking.Go(func() error { return l.link.AbandonMessage(ctx, l.token(), nil) })
+		unlocking.Go(func() error { return l.unlock(ctx) })
 	}
 	_ = unlocking.Wait()
 	for _, s := range r.sources {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
@@ -25,6 +26,8 @@ type outgoing struct {
 	mustExist bool
 	err       error
 }
+
+func (m *outgoing) isScheduled() bool { return m.message.ScheduledEnqueueTime != nil }
 
 func checkSize(body []byte) error {
 	if len(body) > maxBytes {
@@ -73,21 +76,21 @@ func (n *namespace) Send(ctx context.Context, msgs []transport.Message) error {
 func (n *namespace) sendCreating(ctx context.Context, queue string, messages []*outgoing) {
 	// A link that was made before may be to a queue that has since been made anew.
 	if cached := n.send(ctx, queue, messages); cached {
-		n.send(ctx, queue, homeless(messages, true))
+		n.send(ctx, queue, withoutQueue(messages, true))
 	}
-	if messages = homeless(messages, false); len(messages) == 0 {
+	if messages = withoutQueue(messages, false); len(messages) == 0 {
 		return
 	}
 	err := n.createFor(ctx, queue, transport.ListenOptions{}, func() bool {
 		n.send(ctx, queue, messages)
-		messages = homeless(messages, false)
+		messages = withoutQueue(messages, false)
 		return len(messages) > 0
 	})
 	setOutcome(messages, err)
 }
 
-// homeless returns the messages whose queue was missing.
-func homeless(messages []*outgoing, evenMustExist bool) (found []*outgoing) {
+// withoutQueue returns the messages whose queue was missing.
+func withoutQueue(messages []*outgoing, evenMustExist bool) (found []*outgoing) {
 	for _, m := range messages {
 		if isMissing(m.err) && (evenMustExist || !m.mustExist) {
 			found = append(found, m)
@@ -112,6 +115,11 @@ func (n *namespace) send(ctx context.Context, queue string, messages []*outgoing
 		setOutcome(messages, err)
 		return false
 	}
+	// The SDK copies the first message's due time onto its whole batch. So messages
+	// with a delay and those without one never share a batch.
+	messages = slices.Concat(
+		slices.DeleteFunc(slices.Clone(messages), (*outgoing).isScheduled),
+		slices.DeleteFunc(slices.Clone(messages), func(m *outgoing) bool { return !m.isScheduled() }))
 	for len(messages) > 0 && err == nil {
 		var done int
 		done, err = s.sendBatch(ctx, messages)
@@ -149,15 +157,23 @@ func (s *sender) sendBatch(ctx context.Context, messages []*outgoing) (int, erro
 		return 0, err
 	}
 	for _, m := range messages[:min(len(messages), maxBatch)] {
+		if m.isScheduled() != messages[0].isScheduled() {
+			break
+		}
 		if err = batch.AddMessage(m.message, nil); err != nil {
 			break
 		}
 	}
 	added := int(batch.NumMessages())
-	if added == 0 {
-		if errors.Is(err, azservicebus.ErrMessageTooLarge) {
+	if added == 0 && errors.Is(err, azservicebus.ErrMessageTooLarge) {
+		// A batch holds 1 MB at most, and the Premium tier takes larger messages alone.
+		if err = s.SendMessage(ctx, messages[0].message, nil); errors.Is(err, azservicebus.ErrMessageTooLarge) {
 			err = fmt.Errorf("%w, with its properties", transport.ErrTooLarge)
+		} else if err != nil {
+			return 0, err
 		}
+	}
+	if added == 0 {
 		messages[0].err = err
 		return 1, nil
 	}

@@ -93,7 +93,11 @@ func (n *namespace) makeClients(a address, s transport.Settings) (err error) {
 		}
 		return err
 	}
-	credential := s.Credential
+	// With the build tag sagabus_noazure, the settings can hold a value of any type.
+	credential, fits := any(s.Credential).(azcore.TokenCredential)
+	if !fits && s.Credential != nil {
+		return fmt.Errorf("a %T is no Azure credential: pass an azcore.TokenCredential", s.Credential)
+	}
 	if credential == nil {
 		if credential, err = azidentity.NewDefaultAzureCredential(nil); err != nil {
 			return err
@@ -153,9 +157,15 @@ func hasStatus(err error, status int) bool {
 	return ok && response.StatusCode == status
 }
 
-func isMissing(err error) bool {
+func hasCondition(err error, condition amqp.ErrCond) bool {
 	refusal, ok := errors.AsType[*amqp.Error](err)
-	return ok && refusal.Condition == amqp.ErrCondNotFound || hasCode(err, azservicebus.CodeNotFound) || errors.Is(err, transport.ErrQueueNotFound)
+	return ok && refusal.Condition == condition
+}
+
+func isFull(err error) bool { return hasCondition(err, amqp.ErrCondResourceLimitExceeded) }
+
+func isMissing(err error) bool {
+	return hasCondition(err, amqp.ErrCondNotFound) || hasCode(err, azservicebus.CodeNotFound) || errors.Is(err, transport.ErrQueueNotFound)
 }
 
 func queueError(queue string, err error) error {
@@ -164,6 +174,8 @@ func queueError(queue string, err error) error {
 		return nil
 	case isMissing(err) && !errors.Is(err, transport.ErrQueueNotFound):
 		err = transport.ErrQueueNotFound
+	case isFull(err):
+		err = fmt.Errorf("the queue or its namespace is full; raise its maximum size, or empty its dead-letter queue: %w", err)
 	case hasStatus(err, http.StatusUnauthorized):
 		err = fmt.Errorf("this needs a valid key with the Manage right, or the role Azure Service Bus Data Owner: %w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -13,7 +14,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 	"golang.org/x/sync/errgroup"
 
-	server "github.com/sagabus/sagabus/internal/testserver/servicebus"
+	server "github.com/sagabus/sagabus/test/testserver/servicebus"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/servicebus"
 	"github.com/sagabus/sagabus/transport/transporttest"
@@ -34,7 +35,9 @@ func TestConformance(t *testing.T) {
 func TestPeer(t *testing.T) {
 	t.Parallel()
 	s := server.StartPeer(t)
-	for name, scenario := range scenarios {
+	all := maps.Clone(scenarios)
+	maps.Copy(all, quirkScenarios)
+	for name, scenario := range all {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/sqlitedb"
-	"github.com/sagabus/sagabus/internal/wake"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/wake"
 	"github.com/sagabus/sagabus/transport"
 )
 

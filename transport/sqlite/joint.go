@@ -2,9 +2,10 @@ package sqlite
 
 import (
 	"context"
+	"fmt"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/transport"
 )
@@ -21,9 +22,19 @@ func (q *queues) Joins(s persistence.Store) bool {
 	return isEmbedded && embedded.IsIn(q.db) && q.mayCreate
 }
 
-func (q *queues) SendWith(ctx context.Context, msgs []transport.Message, s persistence.Store, p persistence.Partition, ops []persistence.Op) error {
+func (q *queues) Commit(ctx context.Context, s persistence.Store, j transport.Joint) error {
 	var h handoff
-	_, err := s.(embeddedStore).WriteThen(ctx, p, ops, func(c *sqlitedb.Conn) error {
+	msgs := j.Messages
+	_, err := s.(embeddedStore).WriteThen(ctx, j.Partition, j.Ops, func(c *sqlitedb.Conn) error {
+		for _, ack := range j.Acks {
+			l, isOurs := ack.(*lease)
+			if !isOurs {
+				return fmt.Errorf("a joint commit got a %T, which is no lease from SQLite", ack)
+			}
+			if _, err := l.remove(c); err != nil {
+				return err
+			}
+		}
 		now := time.Now()
 		for _, m := range msgs {
 			if sent, err := q.enqueue(c, m, now); err != nil {

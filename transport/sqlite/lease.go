@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -42,9 +42,11 @@ func (l *lease) Renew(ctx context.Context) (time.Time, error) {
 }
 
 func (l *lease) Ack(ctx context.Context) error {
-	return l.change(ctx, sqlitedb.Volatile, func(c *sqlitedb.Conn) (int64, error) {
-		return c.Exec(`DELETE FROM messages`+held, l.id, l.receipt)
-	})
+	return l.change(ctx, sqlitedb.Volatile, l.remove)
+}
+
+func (l *lease) remove(c *sqlitedb.Conn) (int64, error) {
+	return c.Exec(`DELETE FROM messages`+held, l.id, l.receipt)
 }
 
 func (l *lease) Requeue(ctx context.Context, body []byte, delay time.Duration) error {

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 	"github.com/sagabus/sagabus/transport"
 )
 

@@ -5,8 +5,8 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/sqlitedb"
-	"github.com/sagabus/sagabus/internal/wake"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/wake"
 	"github.com/sagabus/sagabus/transport"
 )
 

@@ -14,7 +14,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/sagabus/sagabus/internal/sqlitedb"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
+	"github.com/sagabus/sagabus/internal/driver/sqlitedb"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/transporttest"
 )
@@ -37,7 +38,7 @@ func newURL(t testing.TB) string { return "sqlite:" + filepath.Join(t.TempDir(),
 
 func open(t testing.TB, url string) *queues {
 	t.Helper()
-	q, err := transport.Driver("sqlite")(t.Context(), url, transport.Settings{})
+	q, err := drivers.Find[transport.Transport]("sqlite")(t.Context(), url, transport.Settings{})
 	must(t, err)
 	t.Cleanup(func() { must(t, q.Close()) })
 	return q.(*queues)

@@ -41,7 +41,7 @@ const (
 func Run(t *testing.T, open func(t *testing.T) transport.Transport, o Options) {
 	o.ShortestLease = cmp.Or(o.ShortestLease, time.Second)
 	t.Run("transport", func(t *testing.T) {
-		for _, checks := range []map[string]func(*fixture){sendChecks, receiveChecks, leaseChecks, queueChecks} {
+		for _, checks := range []map[string]func(*fixture){sendChecks, receiveChecks, leaseChecks, queueChecks, backlogChecks, scanChecks} {
 			for name, check := range checks {
 				t.Run(name, func(t *testing.T) {
 					t.Parallel()

@@ -19,6 +19,10 @@ type Call struct {
 	// Messages is set for a send, and Ops for a write.
 	Messages []transport.Message
 	Ops      []persistence.Op
+	// Body is set for a requeue that changes its message.
+	Body []byte
+	// Acks is how many messages an ack or a joint commit acknowledges.
+	Acks int
 	// Ended is set for a receive, and is closed when its context ends.
 	Ended <-chan struct{}
 
@@ -97,11 +101,11 @@ func (f faultyLease) Renew(ctx context.Context) (time.Time, error) {
 }
 
 func (f faultyLease) Ack(ctx context.Context) error {
-	return f.around(Call{Name: "ack"}, func() error { return f.Lease.Ack(ctx) })
+	return f.around(Call{Name: "ack", Acks: 1}, func() error { return f.Lease.Ack(ctx) })
 }
 
 func (f faultyLease) Requeue(ctx context.Context, body []byte, delay time.Duration) error {
-	return f.around(Call{Name: "requeue"}, func() error { return f.Lease.Requeue(ctx, body, delay) })
+	return f.around(Call{Name: "requeue", Body: body}, func() error { return f.Lease.Requeue(ctx, body, delay) })
 }
 
 type faultyStore struct {

@@ -11,13 +11,15 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/history"
+	"github.com/sagabus/sagabus/internal/ops/history"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/sendonly"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
 
-// The shop's messages. A card that starts with "declined" fails with that text.
+// The shop's messages. A card fails with its text if that starts with "declined" (for
+// good), "busy" (for an hour) or "invalid" (before the saga starts). With the card
+// "jinxed" the saga's step for the reply fails, and with "abroad" a service behind payments.
 type (
 	PlaceOrder   struct{ OrderID, Card string }
 	Charge       struct{ OrderID, Card string }
@@ -25,10 +27,16 @@ type (
 	ShipOrder    struct{ OrderID string }
 	OrderShipped struct{}
 	PaymentLate  struct{}
+	ClearCustoms struct{}
+	// CancelOrder aborts an order. Amend has it charge another card.
+	CancelOrder struct{ OrderID string }
+	Amend       struct{ OrderID, Card string }
 )
 
 func (PlaceOrder) MessageName() string   { return "orders.PlaceOrder" }
 func (PaymentLate) MessageName() string  { return "orders.PaymentLate" }
+func (CancelOrder) MessageName() string  { return "orders.CancelOrder" }
+func (Amend) MessageName() string        { return "orders.Amend" }
 func (Charge) MessageName() string       { return "payments.Charge" }
 func (Charged) MessageName() string      { return "payments.Charged" }
 func (ShipOrder) MessageName() string    { return "shipping.ShipOrder" }
@@ -40,10 +48,16 @@ type orderSaga struct{}
 
 func (orderSaga) Define(d *saga.Definition[order]) {
 	saga.StartedBy(d, func(m PlaceOrder) string { return m.OrderID }, func(_ context.Context, s *saga.Instance[order], m PlaceOrder) error {
+		if strings.HasPrefix(m.Card, "invalid") {
+			return bus.Permanent(errors.New("the card is not valid"))
+		}
 		s.Data = order{Stage: "paying", Card: m.Card}
 		return errors.Join(s.SetTimeout(PaymentLate{}, time.Hour), s.Send(Charge(m), "payments"))
 	})
 	saga.OnReply(d, func(_ context.Context, s *saga.Instance[order], _ Charged) error {
+		if s.Data.Card == "jinxed" {
+			return bus.Permanent(errors.New("the step is jinxed"))
+		}
 		s.Data.Stage = "shipping"
 		s.CancelTimeout(PaymentLate{})
 		return s.Send(ShipOrder{OrderID: s.Key()}, "shipping")
@@ -53,10 +67,17 @@ func (orderSaga) Define(d *saga.Definition[order]) {
 		s.Complete()
 		return nil
 	})
+	saga.On(d, func(m CancelOrder) string { return m.OrderID }, func(_ context.Context, s *saga.Instance[order], _ CancelOrder) error {
+		s.Abort("the customer changed her mind and cancelled the order")
+		return nil
+	})
+	saga.On(d, func(m Amend) string { return m.OrderID }, func(_ context.Context, s *saga.Instance[order], m Amend) error {
+		return s.Send(Charge(m), "payments")
+	})
 	saga.OnTimeout(d, func(context.Context, *saga.Instance[order], PaymentLate) error { return nil })
 }
 
-// Shop is the running services orders, payments and shipping, with history.
+// Shop is the running services orders, payments and shipping.
 type Shop struct {
 	*rig.Rig
 	IsGatewayDown atomic.Bool
@@ -66,11 +87,17 @@ type Shop struct {
 	containers []*handlers.HandlersContainer
 }
 
-// Start starts the shop.
-func Start(r *rig.Rig) *Shop {
+// Start starts the shop with history.
+func Start(r *rig.Rig) *Shop { return StartWith(r, handlers.WithHistory()) }
+
+// StartWith starts the shop with these options alone.
+func StartWith(r *rig.Rig, opts ...handlers.Option) *Shop {
 	s := &Shop{Rig: r}
-	orders, shipping := r.Container("orders", handlers.WithHistory()), r.Container("shipping", handlers.WithHistory())
-	payments := r.Container("payments", handlers.WithHistory(), handlers.WithMaxAttempts(2))
+	orders, shipping := r.Container("orders", opts...), r.Container("shipping", opts...)
+	payments := r.Container("payments", append(opts, handlers.WithMaxAttempts(2))...)
+	handlers.RegisterFunc(shipping, func(context.Context, *bus.Bus, ClearCustoms) error {
+		return bus.Permanent(errors.New("customs is closed"))
+	})
 	saga.Register(orders, "order", orderSaga{})
 	handlers.RegisterFunc(payments, s.charge, handlers.Named("charge"))
 	handlers.RegisterFunc(shipping, func(_ context.Context, b *bus.Bus, _ ShipOrder) error { return b.Reply(OrderShipped{}) })
@@ -92,6 +119,10 @@ func (s *Shop) charge(_ context.Context, b *bus.Bus, m Charge) error {
 	switch {
 	case strings.HasPrefix(m.Card, "declined"):
 		return bus.Permanent(errors.New(m.Card))
+	case strings.HasPrefix(m.Card, "busy"):
+		return bus.RetryAfter(time.Hour, errors.New(m.Card))
+	case m.Card == "abroad":
+		return b.Send(ClearCustoms{}, "shipping")
 	case s.IsGatewayDown.Load():
 		return fmt.Errorf("charging order %s: the gateway timed out", m.OrderID)
 	}

@@ -8,23 +8,25 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	_ "github.com/sagabus/sagabus/claimcheck/redis" // a driver under test
-	"github.com/sagabus/sagabus/internal/memory"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
-	"github.com/sagabus/sagabus/internal/testserver/rabbitmq"
-	"github.com/sagabus/sagabus/internal/testserver/redis"
-	"github.com/sagabus/sagabus/internal/testserver/servicebus"
-	_ "github.com/sagabus/sagabus/persistence/redis" // a driver under test
+	_ "github.com/sagabus/sagabus/backend/postgres" // drivers under test
+	_ "github.com/sagabus/sagabus/backend/redis"    // drivers under test
+	"github.com/sagabus/sagabus/internal/driver/memory"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
+	"github.com/sagabus/sagabus/test/testserver/postgres"
+	"github.com/sagabus/sagabus/test/testserver/rabbitmq"
+	"github.com/sagabus/sagabus/test/testserver/redis"
+	"github.com/sagabus/sagabus/test/testserver/servicebus"
 	"github.com/sagabus/sagabus/transport"
 	_ "github.com/sagabus/sagabus/transport/rabbitmq"   // a driver under test
-	_ "github.com/sagabus/sagabus/transport/redis"      // a driver under test
 	_ "github.com/sagabus/sagabus/transport/servicebus" // a driver under test
 )
 
@@ -44,18 +46,24 @@ type kind struct {
 var kinds = []kind{
 	{"memory", func(*testing.T) func(*Rig) { return inMemory }},
 	{"sqlite", func(*testing.T) func(*Rig) { return func(r *Rig) { r.URL = sqliteURL(r.T) } }},
+	{"postgres", onPostgres},
 	{"azure", onAzure},
 	{"redis", func(t *testing.T) func(*Rig) {
-		url := redis.Start(t, "--appendfsync", "everysec").URL
-		return func(r *Rig) { r.URL = url }
+		server := redis.Start(t, "--appendfsync", "everysec")
+		return func(r *Rig) { r.URL, r.ServerDir = server.URL, server.Dir() }
 	}},
-	{"rabbitmq", func(t *testing.T) func(*Rig) { return broker(rabbitmq.Start(t).URL) }},
-	{"servicebus", func(t *testing.T) func(*Rig) { return broker(servicebus.Start(t).URL) }},
+	{"rabbitmq", func(t *testing.T) func(*Rig) {
+		server := rabbitmq.Start(t)
+		return broker(server.URL, server.Dir())
+	}},
+	{"servicebus", func(t *testing.T) func(*Rig) { return broker(servicebus.Start(t).URL, "") }},
 }
 
 // Run runs every scenario on every back end, as subtests named BACKEND/SCENARIO.
 // The back end "memory" has Storage Queues' limits and runs on virtual time.
-func Run(t *testing.T, scenarios []Scenario) {
+func Run(t *testing.T, scenarios []Scenario) { runOn(t, kinds, scenarios) }
+
+func runOn(t *testing.T, kinds []kind, scenarios []Scenario) {
 	for _, k := range kinds {
 		t.Run(k.name, func(t *testing.T) {
 			setUp := k.start(t)
@@ -76,9 +84,9 @@ func Run(t *testing.T, scenarios []Scenario) {
 
 // On returns a rig for a test or a scenario that needs one back end only.
 func On(t *testing.T, name string) *Rig {
-	for _, k := range kinds {
+	for _, k := range slices.Concat(kinds, variants) {
 		if k.name == name {
-			return newRig(t, name, k.start(t))
+			return newRig(t, k.name, k.start(t))
 		}
 	}
 	t.Fatalf("there is no back end %q", name)
@@ -86,6 +94,7 @@ func On(t *testing.T, name string) *Rig {
 }
 
 func newRig(t *testing.T, name string, setUp func(*Rig)) *Rig {
+	name, _, _ = strings.Cut(name, "+")
 	r := &Rig{T: t, Kind: name, Prefix: fmt.Sprintf("t%010x", rand.Int64N(1<<40)), Log: newLog(t)}
 	r.open = func(opts []backend.Option) (*backend.Backend, error) {
 		return backend.Open(context.Background(), r.URL, append(opts, backend.WithStore(r.StoreURL))...)
@@ -103,6 +112,12 @@ func inMemory(r *Rig) {
 	}
 }
 
+// onPostgres gives each scenario a schema of its own.
+func onPostgres(t *testing.T) func(*Rig) {
+	server := postgres.Start(t, "fsync=off", "max_connections=300")
+	return func(r *Rig) { r.URL, r.ServerDir = server.URL+"&schema="+r.Prefix, server.Dir() }
+}
+
 func onAzure(t *testing.T) func(*Rig) {
 	if url := os.Getenv("SAGABUS_TEST_AZURE_URL"); url != "" {
 		return func(r *Rig) { r.URL = url }
@@ -110,12 +125,12 @@ func onAzure(t *testing.T) func(*Rig) {
 	server := azurite.Start(t)
 	return func(r *Rig) {
 		r.Guard = azureguard.Before(r.T, server)
-		r.URL = r.Guard.URL
+		r.URL, r.ServerDir = r.Guard.URL, server.Dir()
 	}
 }
 
-func broker(url string) func(*Rig) {
-	return func(r *Rig) { r.URL, r.StoreURL = url, sqliteURL(r.T) }
+func broker(url, dir string) func(*Rig) {
+	return func(r *Rig) { r.URL, r.StoreURL, r.ServerDir = url, sqliteURL(r.T), dir }
 }
 
 func sqliteURL(t *testing.T) string { return "sqlite:" + filepath.Join(t.TempDir(), "bus.db") }

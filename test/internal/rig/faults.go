@@ -4,8 +4,8 @@ import (
 	"errors"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/lineup"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/test/internal/intercept"
 )
 
@@ -22,7 +22,7 @@ func (r *Rig) Intercepted(around intercept.Interceptor) *backend.Backend {
 	b.Transport = intercept.Transport(b.Transport, around)
 	b.Store = intercept.Store(b.Store, around)
 	b.Blobs = intercept.Blobs(b.Blobs, around)
-	b.Suspects = new(lineup.Line)
+	b.Process = new(storage.Process)
 	return seam.Wrap[backend.Backend](&b)
 }
 

@@ -13,7 +13,8 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/envelope"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/store/bodies"
 )
 
 // List collects values from any goroutine. The zero value is ready.
@@ -65,7 +66,7 @@ func (r *Rig) Poison(service string, n int) []*envelope.Envelope {
 	r.Helper()
 	var poison []*envelope.Envelope
 	for _, raw := range r.Take(service+"-poison", n) {
-		e, err := envelope.Parse(raw)
+		e, err := bodies.Parse(r.Storage(), raw)
 		r.Must(err)
 		poison = append(poison, e)
 	}

@@ -11,12 +11,12 @@ import (
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/claimcheck"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/bodies"
-	"github.com/sagabus/sagabus/internal/ledger"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
-	"github.com/sagabus/sagabus/internal/testserver/azureguard"
+	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/bodies"
+	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	"github.com/sagabus/sagabus/sendonly"
+	"github.com/sagabus/sagabus/test/testserver/azureguard"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -29,6 +29,8 @@ type Rig struct {
 	*testing.T
 	// Kind names the back end. URL is empty for "memory".
 	Kind, URL, StoreURL, Prefix string
+	// ServerDir holds the files of the server at URL, if it has any.
+	ServerDir string
 	// Guard is set on Azurite only.
 	Guard *azureguard.Guard
 	// Options go to every back end opened from now on.
@@ -54,10 +56,11 @@ func (r *Rig) Backend() *backend.Backend { return r.shared() }
 // Storage returns the drivers under Backend.
 func (r *Rig) Storage() *storage.Backend { return seam.Open(r.Backend()) }
 
-// Container returns a container that retries and polls quickly.
+// Container returns a container that polls quickly, and makes five quick attempts.
 func (r *Rig) Container(service string, opts ...handlers.Option) *handlers.HandlersContainer {
 	return handlers.NewContainer(service, append([]handlers.Option{
 		handlers.WithBackend(r.Backend()),
+		handlers.WithMaxAttempts(5),
 		handlers.WithBackoff(func(int) time.Duration { return 0 }),
 		handlers.WithMaxPollInterval(300 * time.Millisecond),
 	}, opts...)...)

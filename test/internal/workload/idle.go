@@ -6,10 +6,8 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/seam"
-	"github.com/sagabus/sagabus/internal/storage"
+	"github.com/sagabus/sagabus/internal/message/seam"
 	"github.com/sagabus/sagabus/test/internal/intercept"
-	"github.com/sagabus/sagabus/transport"
 )
 
 const messagesPerOrder = 5
@@ -57,22 +55,17 @@ func Alone(n int, do func()) Result {
 
 func reportingAcks(b *backend.Backend, acks chan<- struct{}) *backend.Backend {
 	drivers := *seam.Open(b)
-	reporting := intercept.Transport(drivers.Transport, func(c intercept.Call, do func() error) error {
-		if err := do(); err != nil || c.Name != "ack" {
+	drivers.Transport = intercept.Joiner(drivers.Transport, func(c intercept.Call, do func() error) error {
+		if err := do(); err != nil {
 			return err
 		}
-		select {
-		case acks <- struct{}{}:
-		default: // a redelivery, which fails the final count
+		for range c.Acks {
+			select {
+			case acks <- struct{}{}:
+			default: // a redelivery, which fails the final count
+			}
 		}
 		return nil
 	})
-	joiner, isJoiner := drivers.Transport.(storage.Joiner)
-	if drivers.Transport = reporting; isJoiner {
-		drivers.Transport = struct {
-			transport.Transport
-			storage.Joiner
-		}{reporting, joiner}
-	}
 	return seam.Wrap[backend.Backend](&drivers)
 }

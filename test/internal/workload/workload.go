@@ -17,9 +17,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sagabus/sagabus/backend"
+	_ "github.com/sagabus/sagabus/backend/postgres" // drivers to measure
 	_ "github.com/sagabus/sagabus/claimcheck/redis" // a driver to measure
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/seam"
+	"github.com/sagabus/sagabus/internal/message/seam"
 	_ "github.com/sagabus/sagabus/persistence/redis"  // a driver to measure
 	_ "github.com/sagabus/sagabus/transport/rabbitmq" // a driver to measure
 	_ "github.com/sagabus/sagabus/transport/redis"    // a driver to measure

@@ -1,0 +1,5 @@
+//go:build sagabus_nosqlite
+
+package backend
+
+func describeSQLite(url string) string { return url }

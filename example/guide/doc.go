@@ -1,0 +1,3 @@
+// Package guide holds, as examples that run, the code of the manual's pages on
+// handlers, topics, sessions, scheduling and requests.
+package guide

@@ -1,0 +1,301 @@
+package sagas
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/claimcheck"
+	"github.com/sagabus/sagabus/internal/driver/backoff"
+	"github.com/sagabus/sagabus/internal/message/collect"
+	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/run/receive"
+	"github.com/sagabus/sagabus/internal/run/worker"
+	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
+)
+
+const (
+	// lockPatience is how long a batch polls a busy instance before its messages
+	// go back to the queue.
+	lockPatience = 2 * time.Second
+	// A batch of slow steps commits after batchTime, once it has minBatch.
+	batchTime = time.Second
+	minBatch  = 8
+)
+
+// lead runs batches until the leader's own delivery is done.
+func (s *Saga) lead(leader *delivery, ln *line) {
+	giveUp, limit := time.Now().Add(lockPatience), maxBatch
+	for timesBusy := 0; !leader.done; ln.dismiss() {
+		err := cmp.Or(context.Cause(leader.ctx), ln.resume())
+		if err == nil && leader.wake != nil && leader.Slot.Stopping() {
+			err = receive.ErrStopping // it was waiting, not running, when the stop came
+		}
+		if err != nil {
+			leader.err, leader.done = err, true
+			return
+		}
+		taken := ln.take(limit)
+		switch err = s.runBatch(leader, ln, taken); {
+		case err == nil:
+		case leader.ctx.Err() != nil:
+			// That is no reason for the others to fail, and the write may have landed.
+			checkMarksFirst(taken)
+		case storage.IsRefusal(err) && len(taken) > 1:
+			limit = 1 // to find out whose fault it is
+		case !errors.Is(err, ledger.ErrBusy):
+			fail(taken, err)
+		case time.Now().After(giveUp):
+			fail(taken, worker.Busy())
+		default:
+			leader.Slot.Park()
+			timesBusy++
+			backoff.Sleep(leader.ctx, leader.Backend.Backoff(2*time.Millisecond, 200*time.Millisecond).Pause(timesBusy))
+		}
+	}
+}
+
+func checkMarksFirst(deliveries []*delivery) {
+	for _, d := range deliveries {
+		d.mayBeHandled = !d.done
+	}
+}
+
+func fail(deliveries []*delivery, err error) {
+	for _, d := range deliveries {
+		switch {
+		case d.done:
+		case storage.IsRefusal(err):
+			d.finishUnlessHandled(err)
+		default:
+			d.err, d.done = err, true
+		}
+	}
+}
+
+// batch is one try at applying some messages to an instance, in one write. It
+// does the I/O around the rules.
+type batch struct {
+	*Saga
+	Instance
+	rules  rules
+	record ledger.Record
+	hold   *ledger.Hold
+	// loaded is the run that the store holds, if any, and state what the decisions
+	// have made of it so far.
+	loaded, state *State
+	// decided are the deliveries with a decision, which holds only if the commit does.
+	decided []*delivery
+	// parts are the rows of the parts that the messages concern.
+	parts map[place]*partRow
+}
+
+// runBatch finishes some or all of the deliveries. It returns nil with none
+// finished when they should simply run again.
+func (s *Saga) runBatch(leader *delivery, ln *line, deliveries []*delivery) (err error) {
+	ctx := leader.ctx
+	if deliveries = dropHandled(deliveries); len(deliveries) == 0 {
+		return nil
+	}
+	b := &batch{Saga: s, Instance: leader.instance, rules: s.rulesFor(leader)}
+	if err := b.load(ctx, deliveries); err != nil {
+		return err
+	}
+	if err := b.loadParts(ctx, deliveries); err != nil {
+		return err
+	}
+	if !s.Optimistic && slices.ContainsFunc(deliveries, func(d *delivery) bool { return b.rules.treat(b.state, &d.input) == runStep }) {
+		if b.hold, err = b.Lock(ctx, b.record, leader.Lease); err != nil {
+			return err
+		}
+	}
+	began := time.Now()
+	for _, d := range deliveries {
+		if !b.hasRoomFor(d) {
+			break
+		}
+		d.decision = b.rules.decide(b.state, &d.input, b.callUser(d))
+		if err := b.follow(d); err != nil {
+			d.decision = decision{err: err}
+		}
+		b.state = cmp.Or(d.decision.state, b.state)
+		b.decided, leader.stepTime = append(b.decided, d), time.Since(began)
+		if b.hold != nil && b.hold.Context().Err() != nil {
+			// Another process may be running steps by now, and these were cut off.
+			b.hold.Release(ctx)
+			return ledger.ErrBusy
+		}
+		// One write holds one run, so the next run needs a batch of its own.
+		if d.decision.state.isFinal() || d.Slot.Stopping() || len(b.decided) >= minBatch && leader.stepTime > batchTime {
+			break
+		}
+	}
+	ln.stepAside()
+	committed, err := b.commit(ctx)
+	if committed {
+		b.finish()
+	}
+	return err
+}
+
+// dropHandled finishes the deliveries that turn out to have a mark, and returns the rest.
+func dropHandled(deliveries []*delivery) []*delivery {
+	var lookups sync.WaitGroup
+	for _, d := range deliveries {
+		if d.mayBeHandled {
+			lookups.Go(d.checkMark)
+		}
+	}
+	lookups.Wait()
+	return slices.DeleteFunc(slices.Clone(deliveries), func(d *delivery) bool { return d.done })
+}
+
+func (b *batch) load(ctx context.Context, deliveries []*delivery) (err error) {
+	b.record, err = b.Load(ctx, b.stateKey())
+	switch {
+	case err != nil:
+	case b.record.IsLocked() && !b.ignoresLock:
+		err = ledger.ErrBusy
+	case isFinished(b.record):
+		b.loaded, err = b.loadFinished(ctx, deliveries)
+	case !b.record.IsEmpty():
+		b.loaded, err = b.loadUnfinished(ctx)
+	}
+	b.state = b.loaded
+	return err
+}
+
+// loadFinished reads the run, which may be large, only if a message needs to know
+// when it ended.
+func (b *batch) loadFinished(ctx context.Context, deliveries []*delivery) (*State, error) {
+	if isErased(b.record) || slices.ContainsFunc(deliveries, func(d *delivery) bool { return d.input.kind != Starter && d.input.run == "" }) {
+		// If the blob is missing, housekeeping is halfway through the run.
+		if s, err := b.stateOf(ctx, b.record); !errors.Is(err, claimcheck.ErrNotFound) {
+			return s, err
+		}
+	}
+	return &State{Run: b.record.Guard, Status: Completed}, nil
+}
+
+func (b *batch) loadUnfinished(ctx context.Context) (*State, error) {
+	s, err := b.stateOf(ctx, b.record)
+	if err != nil {
+		return nil, err
+	}
+	if s.Version > b.Schema.Version {
+		return nil, &worker.Wait{Reason: "newer", Cause: errNewerState, Shortest: 500 * time.Millisecond, Longest: 30 * time.Second}
+	}
+	for i, timeout := range s.Timeouts {
+		s.Timeouts[i].Type = cmp.Or(b.TimeoutTypes[timeout.Type], timeout.Type)
+	}
+	return s, nil
+}
+
+// callUser runs the step or the hook that the rules ask for, if they ask for one.
+func (b *batch) callUser(d *delivery) result {
+	res := result{now: time.Now().UTC(), err: context.Cause(d.ctx), parts: b.partsFor(d)}
+	switch how := b.rules.treat(b.state, &d.input); {
+	case res.err != nil:
+	case how == runStep:
+		res.err = b.callStep(d, &res)
+	case how == findChildren:
+		res.err = b.findChildren(d.ctx, &res)
+	case how == hookNotStarted || how == hookEnded:
+		res.sends, res.err = d.callHook(how == hookEnded)
+	}
+	return res
+}
+
+func (b *batch) callStep(d *delivery, res *result) error {
+	msg, err := b.stepMessage(d)
+	if err != nil {
+		return err
+	}
+	if b.state == nil || b.state.isFinal() {
+		res.newRun = b.NewID()
+	}
+	run := b.rules.runFor(b.state, &d.input, *res)
+	if res.newRun != "" && run.Parent != nil {
+		if res.isCancelled, err = enlist(d.ctx, b.Backend, run.Parent, d.In.Envelope); err != nil || res.isCancelled {
+			return err
+		}
+	}
+	c := d.Collector()
+	c.Saga = &collect.Saga{
+		Address: envelope.Address{Saga: b.Name, Instance: b.ID, Run: run.Run}, Key: string(run.Key), Originator: run.Originator,
+		HasTimeoutStep: func(messageType string) bool { return b.TimeoutTypes[messageType] != "" },
+		HasJoinStep:    func(join string) bool { return b.Joins[join] }, Parent: run.Parent,
+	}
+	ctx, cancel := b.stepContext(d)
+	defer cancel()
+	var data []byte
+	version, stored := run.Version, run.Data
+	res.sends, res.succeeded, err = d.Call(ctx, c, msg, func(ctx context.Context, out *bus.Bus) (err error) {
+		if data, err = b.Schema.Upgrade(&State{Version: version, Data: stored}); err == nil {
+			data, err = d.step.Run(ctx, out, data, msg)
+		}
+		return err
+	})
+	if err == nil {
+		res.data, res.effects = data, c.Saga.Effects
+	}
+	return err
+}
+
+// stepContext ends when the message's lease or the instance's lock is lost.
+func (b *batch) stepContext(d *delivery) (context.Context, context.CancelFunc) {
+	if b.hold == nil {
+		return d.ctx, func() {}
+	}
+	held := b.hold.Context()
+	ctx, cancel := context.WithCancelCause(d.ctx)
+	stop := context.AfterFunc(held, func() { cancel(context.Cause(held)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+func (d *delivery) callHook(hasEnded bool) ([]collect.Send, error) {
+	msg, err := d.message()
+	if err != nil {
+		return nil, err
+	}
+	sends, _, err := d.Call(d.ctx, d.Collector(), msg, func(ctx context.Context, b *bus.Bus) error {
+		return d.step.Missing(ctx, b, msg, hasEnded)
+	})
+	return sends, err
+}
+
+// finish makes the decisions final, once they are committed.
+func (b *batch) finish() {
+	isNextInOrder := false
+	for _, d := range b.decided {
+		if d.decision.isLate {
+			d.Counters.Late.Add(1)
+			d.Report.IsLate = true
+			d.Collector().Logger().Info("a message came after its saga had ended", "instance", b.ID)
+		}
+		if s := d.decision.state; s != nil {
+			d.Report.Status, d.Report.Data = string(s.Status), s.Data
+		}
+		d.Report.IsErased = b.state.isErased() && (d.input.kind != Starter || d.decision.isLate)
+		d.IsReported = d.decision.isReported
+		d.mark, d.err, d.notes = d.decision.mark, d.decision.err, d.plannedNotes
+		d.done, d.mayBeHandled = d.mark != nil, d.mark == nil
+		// Sends in sessions leave from here, one step after the other. All others
+		// leave from their deliveries' own goroutines.
+		if d.mark != nil && d.mark.IsOrdered() {
+			isNextInOrder = d.replay(isNextInOrder) == nil && d.decision.state != nil
+		}
+	}
+	// An earlier delivery may have committed and not sent.
+	for _, d := range dropHandled(b.decided) {
+		d.done = true
+	}
+}

@@ -1,0 +1,28 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/driver/backoff"
+)
+
+// Chore is tidying up that a service does beside its housekeeping. It logs what
+// fails, and leaves that for the next time.
+type Chore struct {
+	Every time.Duration
+	Do    func(context.Context)
+}
+
+func (r *Ready) repeat(ctx context.Context, c Chore) {
+	for backoff.Sleep(ctx, r.Worker.Backend.Jitter(c.Every)) {
+		c.Do(ctx)
+	}
+}
+
+// DoChores does each chore once, for a service whose process belongs to a host.
+func (r *Ready) DoChores(ctx context.Context) {
+	for _, c := range r.Chores {
+		c.Do(ctx)
+	}
+}

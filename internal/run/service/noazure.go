@@ -1,0 +1,7 @@
+//go:build sagabus_noazure
+
+package service
+
+import "context"
+
+func (*Ready) provideAzureClients(context.Context, *Wiring) {}

@@ -1,0 +1,51 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
+)
+
+// Schedules has what a process's build says of each of its schedules, by name.
+type Schedules map[string]string
+
+// Shard returns the partition of the catalog, which also holds every service's schedules.
+func Shard(b *storage.Backend) ledger.Shard { return shard(b) }
+
+// ScheduleSeenKey names the row that says when a process with a schedule was last live.
+func ScheduleSeenKey(service, name string) string {
+	return ledger.Key(ledger.Schedule, service, name, "seen")
+}
+
+func (s Schedules) seen(service string, now []byte) (rows []ledger.Record) {
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		rows = append(rows, ledger.Record{Key: ScheduleSeenKey(service, name), Payload: now})
+	}
+	return rows
+}
+
+// LastRead returns when a process of the service was last live, or zero for never.
+func LastRead(ctx context.Context, b *storage.Backend, service string) (last time.Time, err error) {
+	record, err := shard(b).Load(ctx, ledger.Key(ledger.Reader, service))
+	if err == nil && record.Exists() {
+		err = record.Decode(&last)
+	}
+	return last, err
+}
+
+// Any reports whether the service has a live process.
+func (r *Readers) Any() bool { return len(r.live) > 0 }
+
+// Definitions returns what each process that has a schedule says of it.
+func (r *Readers) Definitions(schedule string) (definitions []string) {
+	for _, reader := range r.live {
+		if definition, has := reader.Schedules[schedule]; has {
+			definitions = append(definitions, definition)
+		}
+	}
+	return definitions
+}

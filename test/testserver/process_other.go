@@ -1,0 +1,18 @@
+//go:build !linux
+
+package testserver
+
+import (
+	"os"
+	"os/exec"
+)
+
+func tieToParent(*exec.Cmd) {}
+
+func killGroup(p *os.Process) { _ = p.Kill() }
+
+// DropRoot does nothing here: run the tests as an ordinary user.
+func DropRoot(*exec.Cmd) {}
+
+// Favour does nothing here.
+func (p *Process) Favour() {}
