@@ -18,7 +18,7 @@ import (
 	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
-	"github.com/sagabus/sagabus/internal/history"
+	"github.com/sagabus/sagabus/internal/ops/history"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
 	"github.com/sagabus/sagabus/workqueue"
@@ -61,7 +61,9 @@ func TestStoredWorkIsFinished(t *testing.T) {
 
 func open(t *testing.T, kind string) *rig.Rig {
 	r := rig.On(t, kind)
-	r.Prefix = "kept"
+	if r.Prefix = "kept"; kind == "postgres" {
+		inDefaultSchema(r)
+	}
 	return r
 }
 

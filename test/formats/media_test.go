@@ -14,8 +14,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sagabus/sagabus/internal/azure"
-	"github.com/sagabus/sagabus/internal/drivers"
+	"github.com/sagabus/sagabus/internal/driver/azure"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
 
@@ -25,9 +25,10 @@ var media = map[string]struct {
 	capture func(*rig.Rig) []byte
 	restore func(*rig.Rig, []byte)
 }{
-	"sqlite": {captureFile, restoreFile},
-	"redis":  {captureKeys, restoreKeys},
-	"azure":  {captureAccount, restoreAccount},
+	"sqlite":   {captureFile, restoreFile},
+	"postgres": {captureSchema, restoreSchema},
+	"redis":    {captureKeys, restoreKeys},
+	"azure":    {captureAccount, restoreAccount},
 }
 
 func captureFile(r *rig.Rig) []byte {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/ledger"
+	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
@@ -13,12 +13,12 @@ import (
 
 func TestARowOfANewerFormatIsLeftAloneAndItsMessageWaits(t *testing.T) {
 	r := open(t, "sqlite")
-	shard, key, value := ledger.For(r.Storage(), "orders", "42"), "s:order:42", "{\"until\":\"later\",\"v\":2}\nanything"
+	shard, key, value := ledger.For(r.Storage(), "orders", "42"), "s:order:42", "{\"until\":\"later\",\"v\":3}\nanything"
 	_, err := shard.Write(r.Context(), persistence.Op{Key: key, Value: []byte(value)})
 	r.Must(err)
 
 	_, err = saga.NewReader[order](r.Backend(), "orders", "order").Get(r.Context(), "42")
-	r.Contains(err.Error(), "format 2", "upgrade Sagabus")
+	r.Contains(err.Error(), "format 3", "upgrade Sagabus")
 	shop := orders(r)
 	r.Start(shop)
 	r.Send(Place{Key: "42"}, "orders")

@@ -129,7 +129,7 @@ func squares(r *rig.Rig, isBroken bool) *workqueue.Queue[int, int] {
 	}, workqueue.WithBackend(r.Backend()), workqueue.WithMaxPollInterval(100*time.Millisecond))
 }
 
-func work(r *rig.Rig, q *workqueue.Queue[int, int]) (stop func()) {
+func work[In, Out any](r *rig.Rig, q *workqueue.Queue[In, Out]) (stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	stopped := make(chan error)
 	go func() { stopped <- q.Run(ctx) }()
