@@ -13,8 +13,8 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"github.com/sagabus/sagabus/internal/testserver"
 	"github.com/sagabus/sagabus/test/internal/rig"
+	"github.com/sagabus/sagabus/test/testserver"
 )
 
 type tab struct {
@@ -28,6 +28,7 @@ func openTab(r *rig.Rig) *tab {
 		chromedp.DisableGPU, chromedp.WindowSize(1100, 800), chromedp.WSURLReadTimeout(2*time.Minute), chromedp.StartTimeout(2*time.Minute),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("ignore-certificate-errors", true), // the test's own proxy signs for itself
 		// Names under .test lead to the test's own servers, and no other name resolves.
 		chromedp.Flag("host-resolver-rules", "MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 	)
@@ -70,7 +71,7 @@ func (t *tab) see(texts ...string) {
 	for _, text := range texts {
 		t.Eventually(fmt.Sprintf("%q on the page", text), func() bool {
 			shown = t.eval("document.body.innerText + [...document.querySelectorAll('svg text')].map(t => t.textContent)")
-			return strings.Contains(shown, text)
+			return strings.Contains(strings.Join(strings.Fields(shown), " "), text)
 		})
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/sagabus/sagabus/dashboard"
-	"github.com/sagabus/sagabus/internal/inspect"
+	"github.com/sagabus/sagabus/internal/ops/inspect"
 	"github.com/sagabus/sagabus/test/internal/oncall"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
