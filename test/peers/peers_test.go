@@ -10,16 +10,17 @@ import (
 	"testing"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/testserver/azurite"
-	"github.com/sagabus/sagabus/internal/testserver/rabbitmq"
-	"github.com/sagabus/sagabus/internal/testserver/redis"
 	"github.com/sagabus/sagabus/test/internal/workload"
+	"github.com/sagabus/sagabus/test/testserver/azurite"
+	"github.com/sagabus/sagabus/test/testserver/rabbitmq"
+	"github.com/sagabus/sagabus/test/testserver/redis"
 )
 
 var (
 	rounds   = flag.Int("rounds", 0, "how often each library runs each row; without it nothing runs")
 	selected = flag.String("rows", "", "a regular expression for the names of the rows to run")
 	scale    = flag.Float64("scale", 1, "multiplies the number of messages and orders")
+	alone    = flag.Bool("alone", false, "run only the first contender of each row, as for -cpuprofile")
 )
 
 // run does n of something on the server at a URL.
@@ -99,12 +100,15 @@ func TestPeers(t *testing.T) {
 	}
 	pattern, err := regexp.Compile(*selected)
 	workload.Must(t, err)
-	chosen := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !pattern.MatchString(r.name) })
+	chosen := slices.DeleteFunc(slices.Concat(rows, postgresRows, outboxRows), func(r row) bool { return !pattern.MatchString(r.name) })
 	if len(chosen) == 0 {
 		t.Fatalf("no row matches %q: README.md lists them", *selected)
 	}
 	fmt.Println("| Work | Sagabus | Peer | The peer's | Times as fast |\n|---|---|---|---|---|")
 	for _, r := range chosen {
+		if *alone {
+			r.contenders = r.contenders[:1]
+		}
 		t.Run(r.name, func(t *testing.T) { r.print(r.measure(t)) })
 	}
 }
@@ -130,6 +134,9 @@ func (r row) measure(t *testing.T) [][]float64 {
 }
 
 func (r row) print(rates [][]float64) {
+	if len(rates) == 1 {
+		fmt.Println("|", r.name, "|", r.figure(rates[0]), "| | | |")
+	}
 	for i := 1; i < len(rates); i++ {
 		ratios := make([]float64, *rounds)
 		for round := range ratios {
@@ -148,7 +155,7 @@ func (r row) figure(rates []float64) string {
 	for i, rate := range rates {
 		millis[i] = 1000 / rate
 	}
-	return summary(millis, 1, " ms")
+	return summary(millis, 2, " ms")
 }
 
 // summary gives the median and the range.
