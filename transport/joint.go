@@ -14,8 +14,8 @@ type Joiner interface {
 	// refuse no message that is within its limits and may create its queue.
 	Joins(persistence.Store) bool
 	// Commit makes a joint durable, all of it or none, with a store that the
-	// transport joins. Its errors are those of the store's Write.
-	Commit(context.Context, persistence.Store, Joint) error
+	// transport joins. Its results are those of the store's Write.
+	Commit(context.Context, persistence.Store, Joint) ([]persistence.Version, error)
 }
 
 // Joint is a write to a store together with what happens in queues if it lands.

@@ -77,6 +77,9 @@ type ListenOptions struct {
 	// driver reads no further ahead, but still serves a caller that asks for
 	// more.
 	Prefetch int
+	// MayReadAhead lets a driver read past the prefetch while the caller is quick. It
+	// gives those messages back soon after the caller has slowed down.
+	MayReadAhead bool
 	// Temporary, when positive, lets the driver make a queue that the server
 	// removes after being unused for this long. Drivers may ignore it.
 	Temporary time.Duration
@@ -95,6 +98,13 @@ type Receiver interface {
 	// Close gives back what was read ahead. Deliveries that are still
 	// unsettled come again, at the latest when their leases end.
 	Close() error
+}
+
+// Poller is implemented by receivers that do not see a message from another process
+// until the next call of Receive. Callers that expect one keep their waits short.
+type Poller interface {
+	// EndWait has the running Receive, or else the next, return without waiting.
+	EndWait()
 }
 
 // Delivery is a received message, hidden from other receivers under a lease.

@@ -124,7 +124,8 @@ func TestWritesAreDurableOnAServerThatDoesNotWaitForItsDisk(t *testing.T) {
 		},
 		"messages WHERE queue = 'joint'": func(url string) error {
 			j := transport.Joint{Partition: part, Ops: put("step"), Messages: []transport.Message{{Queue: "joint"}}}
-			return openQueues(t, url).(transport.Joiner).Commit(ctx, openStore(t, url), j)
+			_, err := openQueues(t, url).(transport.Joiner).Commit(ctx, openStore(t, url), j)
+			return err
 		},
 		"blobs WHERE path IS NOT NULL": func(url string) error {
 			return openBlobs(t, url).Put(ctx, claimcheck.Key{Container: "container", Name: "blob"}, strings.NewReader("kept"))

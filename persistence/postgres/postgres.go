@@ -32,16 +32,7 @@ type store struct{ *pgdb.DB }
 func (s store) Write(ctx context.Context, p persistence.Partition, ops []persistence.Op) ([]persistence.Version, error) {
 	isDurable := slices.ContainsFunc(ops, func(op persistence.Op) bool { return !op.Volatile })
 	outcome, err := s.Commit(ctx, pgdb.Change{Partition: p, Ops: ops, Volatile: !isDurable})
-	if err != nil {
-		return nil, err
-	}
-	versions := make([]persistence.Version, len(ops))
-	for i, op := range ops {
-		if op.Action != persistence.Delete {
-			versions[i] = outcome.Version
-		}
-	}
-	return versions, nil
+	return outcome.Versions, err
 }
 
 // IsDistributed is false, since one server holds all partitions in one index.

@@ -166,7 +166,7 @@ func TestSagaStepRequestsOnAzure(t *testing.T) {
 		t.Skip("requests are counted on Azurite only")
 	}
 	for mode, want := range map[string]azureguard.Counts{
-		"locked":     {azureguard.TableGet: 1, azureguard.TableWrite: 1, azureguard.Transaction: 1, azureguard.Send: 1, azureguard.Delete: 1},
+		"locked":     {azureguard.TableWrite: 1, azureguard.Transaction: 1, azureguard.Send: 1, azureguard.Delete: 1},
 		"optimistic": {azureguard.TableGet: 1, azureguard.Transaction: 1, azureguard.Send: 1, azureguard.Delete: 1},
 	} {
 		var opts []saga.Option

@@ -26,11 +26,15 @@ type jointTap struct {
 	around func(msgs []transport.Message, commit func() error) error
 }
 
-func (j jointTap) Commit(ctx context.Context, s persistence.Store, joint transport.Joint) error {
+func (j jointTap) Commit(ctx context.Context, s persistence.Store, joint transport.Joint) (versions []persistence.Version, err error) {
 	if len(joint.Messages) == 0 {
 		return j.Joiner.Commit(ctx, s, joint)
 	}
-	return j.around(joint.Messages, func() error { return j.Joiner.Commit(ctx, s, joint) })
+	err = j.around(joint.Messages, func() (err error) {
+		versions, err = j.Joiner.Commit(ctx, s, joint)
+		return err
+	})
+	return versions, err
 }
 
 func aroundJointCommits(r *rig.Rig, around func(msgs []transport.Message, commit func() error) error) *handlers.HandlersContainer {

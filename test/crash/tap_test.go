@@ -83,15 +83,15 @@ func (t tappedTransport) Joins(s persistence.Store) bool {
 	return isJoiner && !t.mustDie.Load() && joiner.Joins(s.(tappedStore).Store)
 }
 
-func (t tappedTransport) Commit(ctx context.Context, s persistence.Store, j transport.Joint) error {
+func (t tappedTransport) Commit(ctx context.Context, s persistence.Store, j transport.Joint) ([]persistence.Version, error) {
 	began, ops := time.Now(), j.Ops
 	j.Ops = t.sabotage(ops)
-	err := t.Transport.(transport.Joiner).Commit(ctx, s.(tappedStore).Store, j)
+	versions, err := t.Transport.(transport.Joiner).Commit(ctx, s.(tappedStore).Store, j)
 	if t.noteFailure(err); err == nil {
 		t.note(sentJointly, "")
 		t.noteWrite(ops, began)
 	}
-	return err
+	return versions, err
 }
 
 type tappedBlobs struct {

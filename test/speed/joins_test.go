@@ -105,7 +105,7 @@ func (t withOwnStore) Joins(persistence.Store) bool {
 	return t.Transport.(transport.Joiner).Joins(t.store)
 }
 
-func (t withOwnStore) Commit(ctx context.Context, _ persistence.Store, j transport.Joint) error {
+func (t withOwnStore) Commit(ctx context.Context, _ persistence.Store, j transport.Joint) ([]persistence.Version, error) {
 	return t.Transport.(transport.Joiner).Commit(ctx, t.store, j)
 }
 

@@ -15,15 +15,15 @@ func (q *queues) Joins(s persistence.Store) bool {
 	return isPostgres && store.IsSame(q.db) && q.mayCreate
 }
 
-func (q *queues) Commit(ctx context.Context, _ persistence.Store, j transport.Joint) error {
+func (q *queues) Commit(ctx context.Context, _ persistence.Store, j transport.Joint) ([]persistence.Version, error) {
 	acks := make([]pgdb.LeaseChange, len(j.Acks))
 	for i, ack := range j.Acks {
 		l, isOurs := ack.(*lease)
 		if !isOurs {
-			return fmt.Errorf("a joint commit got a %T, which is no lease from PostgreSQL", ack)
+			return nil, fmt.Errorf("a joint commit got a %T, which is no lease from PostgreSQL", ack)
 		}
 		acks[i] = pgdb.LeaseChange{Held: l.held, Action: pgdb.Ack}
 	}
-	_, err := q.db.Commit(ctx, pgdb.Change{Partition: j.Partition, Ops: j.Ops, Messages: j.Messages, Leases: acks})
-	return err
+	outcome, err := q.db.Commit(ctx, pgdb.Change{Partition: j.Partition, Ops: j.Ops, Messages: j.Messages, Leases: acks})
+	return outcome.Versions, err
 }

@@ -22,10 +22,10 @@ func (q *queues) Joins(s persistence.Store) bool {
 	return isEmbedded && embedded.IsIn(q.db) && q.mayCreate
 }
 
-func (q *queues) Commit(ctx context.Context, s persistence.Store, j transport.Joint) error {
+func (q *queues) Commit(ctx context.Context, s persistence.Store, j transport.Joint) ([]persistence.Version, error) {
 	var h handoff
 	msgs := j.Messages
-	_, err := s.(embeddedStore).WriteThen(ctx, j.Partition, j.Ops, func(c *sqlitedb.Conn) error {
+	versions, err := s.(embeddedStore).WriteThen(ctx, j.Partition, j.Ops, func(c *sqlitedb.Conn) error {
 		for _, ack := range j.Acks {
 			l, isOurs := ack.(*lease)
 			if !isOurs {
@@ -50,5 +50,5 @@ func (q *queues) Commit(ctx context.Context, s persistence.Store, j transport.Jo
 			h.announce(q.db, m)
 		}
 	}
-	return err
+	return versions, err
 }

@@ -58,7 +58,21 @@ func (f *jointFixture) step(keys []string, body string, acks ...transport.Delive
 	for _, d := range acks {
 		j.Acks = append(j.Acks, d.Lease)
 	}
-	return f.joiner.Commit(f.ctx, f.store, j)
+	return f.commit(j)
+}
+
+// commit also checks the versions of a joint that lands.
+func (f *jointFixture) commit(j transport.Joint) error {
+	versions, err := f.joiner.Commit(f.ctx, f.store, j)
+	if err != nil {
+		return err
+	}
+	for i, op := range j.Ops {
+		if row, err := f.store.Get(f.ctx, f.part, op.Key); err != nil || len(versions) != len(j.Ops) || versions[i] != row.Version {
+			f.Errorf("the commit gave the versions %q, and the row %s has %q, %v", versions, op.Key, row.Version, err)
+		}
+	}
+	return nil
 }
 
 // expectRow takes an empty value for a missing row.
@@ -109,12 +123,12 @@ var jointChecks = map[string]func(*jointFixture){
 	"a delay is kept, and a joint may have no message": func(f *jointFixture) {
 		put := []persistence.Op{{Action: persistence.Put, Key: "a"}}
 		later := []transport.Message{{Queue: f.out, Delay: 10 * time.Minute}}
-		f.must(f.joiner.Commit(f.ctx, f.store, transport.Joint{Partition: f.part, Ops: put, Messages: later}))
+		f.must(f.commit(transport.Joint{Partition: f.part, Ops: put, Messages: later}))
 		f.listen(f.out).expectNone(0)
 		f.awaitTotal(f.out, 1)
 		f.send(f.queue, "last")
 		acks := []transport.Lease{f.listen(f.queue).expect("last").Lease}
-		f.must(f.joiner.Commit(f.ctx, f.store, transport.Joint{Partition: f.part, Ops: put, Acks: acks}))
+		f.must(f.commit(transport.Joint{Partition: f.part, Ops: put, Acks: acks}))
 		f.awaitTotal(f.queue, 0)
 	},
 

@@ -56,8 +56,8 @@ const (
 
 // Outcome is what became of a change that was committed.
 type Outcome struct {
-	// Version is that of every row that was written.
-	Version persistence.Version
+	// Versions are those of the operations' rows.
+	Versions []persistence.Version
 	// Unsent are the positions of the messages whose queue had to exist and did not,
 	// and Lost those of the leases that were no longer held.
 	Unsent, Lost []int
@@ -200,7 +200,12 @@ func (db *database) apply(changes []*Change, isDurable bool) (err error) {
 	}
 	version := versionOf(stamp)
 	for _, c := range changes {
-		c.outcome.Version = version
+		c.outcome.Versions = make([]persistence.Version, len(c.Ops))
+		for i, op := range c.Ops {
+			if op.Action != persistence.Delete {
+				c.outcome.Versions[i] = version
+			}
+		}
 	}
 	db.announce(changes)
 	return nil

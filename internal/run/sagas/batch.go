@@ -103,16 +103,8 @@ func (s *Saga) runBatch(leader *delivery, ln *line, deliveries []*delivery) (err
 		return nil
 	}
 	b := &batch{Saga: s, Instance: leader.instance, rules: s.rulesFor(leader)}
-	if err := b.load(ctx, deliveries); err != nil {
+	if err := b.open(leader, deliveries); err != nil {
 		return err
-	}
-	if err := b.loadParts(ctx, deliveries); err != nil {
-		return err
-	}
-	if !s.Optimistic && slices.ContainsFunc(deliveries, func(d *delivery) bool { return b.rules.treat(b.state, &d.input) == runStep }) {
-		if b.hold, err = b.Lock(ctx, b.record, leader.Lease); err != nil {
-			return err
-		}
 	}
 	began := time.Now()
 	for _, d := range deliveries {
@@ -155,10 +147,48 @@ func dropHandled(deliveries []*delivery) []*delivery {
 	return slices.DeleteFunc(slices.Clone(deliveries), func(d *delivery) bool { return d.done })
 }
 
-func (b *batch) load(ctx context.Context, deliveries []*delivery) (err error) {
-	b.record, err = b.Load(ctx, b.stateKey())
+// open gets the instance, and locks it if a step is to run. A guess stands only once the
+// lock has proved it, so nothing is ever decided on a row that was not the current one.
+func (b *batch) open(leader *delivery, deliveries []*delivery) (err error) {
+	var g guess
+	if !b.Optimistic {
+		g = b.recall.take(b.Instance, leader.input.kind == Starter)
+	}
+	if g.isTrusted && leader.step.Run != nil { // the bus's own steps take no lock
+		err := b.openAs(g.record, leader, deliveries)
+		if b.hold != nil {
+			b.recall.score(g, true)
+		}
+		if b.hold != nil || err != nil && !errors.Is(err, ledger.ErrBusy) && !storage.IsRefusal(err) {
+			return err
+		}
+	}
+	record, err := b.Load(leader.ctx, b.stateKey())
+	if err != nil {
+		return err
+	}
+	if g.kind != noGuess {
+		b.recall.score(g, g.record.Version == record.Version)
+	}
+	return b.openAs(record, leader, deliveries)
+}
+
+func (b *batch) openAs(record ledger.Record, leader *delivery, deliveries []*delivery) (err error) {
+	b.record, b.loaded, b.parts = record, nil, nil
+	if err := b.loadState(leader.ctx, deliveries); err != nil {
+		return err
+	}
+	if err := b.loadParts(leader.ctx, deliveries); err != nil {
+		return err
+	}
+	if !b.Optimistic && slices.ContainsFunc(deliveries, func(d *delivery) bool { return b.rules.treat(b.state, &d.input) == runStep }) {
+		b.hold, err = b.Lock(leader.ctx, record, leader.Lease)
+	}
+	return err
+}
+
+func (b *batch) loadState(ctx context.Context, deliveries []*delivery) (err error) {
 	switch {
-	case err != nil:
 	case b.record.IsLocked() && !b.ignoresLock:
 		err = ledger.ErrBusy
 	case isFinished(b.record):
@@ -272,6 +302,19 @@ func (d *delivery) callHook(hasEnded bool) ([]collect.Send, error) {
 	return sends, err
 }
 
+// noteQuestions tells the receive loop whether replies to the instance are on their way.
+func (b *batch) noteQuestions(d *delivery) {
+	isQuestion := func(s collect.Send) bool {
+		return s.Kind == collect.ToService && s.Envelope.InReplyTo == "" && s.Envelope.DueAt.IsZero()
+	}
+	switch asker, s, m := (receive.Asker{Saga: b.Name, Instance: b.ID}), d.decision.state, d.decision.mark; {
+	case s.isFinal():
+		d.Awaited.Forget(asker)
+	case s != nil && slices.ContainsFunc(m.Sends, isQuestion):
+		d.Awaited.Expect(asker)
+	}
+}
+
 // finish makes the decisions final, once they are committed.
 func (b *batch) finish() {
 	isNextInOrder := false
@@ -286,6 +329,7 @@ func (b *batch) finish() {
 		}
 		d.Report.IsErased = b.state.isErased() && (d.input.kind != Starter || d.decision.isLate)
 		d.IsReported = d.decision.isReported
+		b.noteQuestions(d)
 		d.mark, d.err, d.notes = d.decision.mark, d.decision.err, d.plannedNotes
 		d.done, d.mayBeHandled = d.mark != nil, d.mark == nil
 		// Sends in sessions leave from here, one step after the other. All others

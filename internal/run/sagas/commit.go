@@ -25,6 +25,8 @@ type write struct {
 	expiry   ledger.Expiry
 	uploads  []string
 	joint    dispatch.Joint
+	// state is the instance's new row, if the write has one. It gets its version from the store.
+	state ledger.Record
 	// superseded is the blob of the state that this write replaces.
 	superseded string
 }
@@ -57,6 +59,9 @@ func (b *batch) commit(ctx context.Context) (committed bool, err error) {
 		b.abandon(ctx, nil) // the write may yet land, and then needs its uploads
 		return false, err
 	case conflict == "":
+		if !b.Optimistic {
+			b.recall.keep(b.Instance, w.state)
+		}
 		b.Keep(ctx, w.uploads...)
 		b.Discard(ctx, w.superseded)
 		return true, nil
@@ -155,6 +160,7 @@ func (b *batch) replaceState(w *write, old, record ledger.Record) {
 		}
 	}
 	w.ops = append(w.ops, record.Save())
+	w.state, w.state.Version = record, ""
 	// A finished run keeps its place in the listing until it expires.
 	isSameRun := b.loaded != nil && !b.loaded.isFinal()
 	if isSameRun && b.loaded.Status == b.state.Status {
@@ -171,7 +177,10 @@ func (b *batch) replaceState(w *write, old, record ledger.Record) {
 // with this very write is its token in a mark, which never changes.
 func (b *batch) store(ctx context.Context, w *write) (conflictKey string, err error) {
 	for {
-		err := b.WriteJointly(ctx, w.ops, w.joint.Messages, w.joint.Acks)
+		versions, err := b.WriteJointly(ctx, w.ops, w.joint.Messages, w.joint.Acks)
+		if i := slices.IndexFunc(w.ops, func(op persistence.Op) bool { return op.Key == w.state.Key }); err == nil && i >= 0 {
+			w.state.Version = versions[i]
+		}
 		conflict, isConflict := errors.AsType[*persistence.ConflictError](err)
 		if !isConflict {
 			return "", err

@@ -1,7 +1,7 @@
 // Package sagas runs saga steps. What a message does to an instance is decided by
 // pure functions (treat.go, decide.go, join.go, family.go), and the rest is the I/O around them. A message
 // finds its instance (find.go, group.go), lines up behind others for it (line.go,
-// slot.go), runs in a batch (batch.go) and is committed (commit.go). Then its mark, the
+// slot.go), runs in a batch (batch.go, recall.go) and is committed (commit.go). Then its mark, the
 // outbox record that says it was handled, is replayed (order.go).
 package sagas
 
@@ -71,7 +71,8 @@ type Saga struct {
 	// OpenData reports why data of the current version does not fit the saga's type.
 	OpenData func(data []byte) error
 
-	lines lines
+	lines  lines
+	recall recall
 	// ignoresLock is for an operator, who may be ending a run whose step hangs.
 	ignoresLock bool
 }

@@ -65,7 +65,8 @@ type Worker struct {
 	// Failures is nil where no record of failures is kept.
 	Failures *failures.Writer
 	// Pause is nil for a service that cannot be paused.
-	Pause *catalog.PauseWatch
+	Pause   *catalog.PauseWatch
+	Awaited receive.Awaited
 
 	running runningCode
 	stuck   stuckHandlers

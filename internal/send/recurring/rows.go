@@ -59,7 +59,8 @@ func (r *row) save(ctx context.Context) error {
 
 // saveWith is save together with messages, on a back end that is joint.
 func (r *row) saveWith(ctx context.Context, messages []transport.Message) error {
-	return r.shard.WriteJointly(ctx, []persistence.Op{r.encode().Save()}, messages, nil)
+	_, err := r.shard.WriteJointly(ctx, []persistence.Op{r.encode().Save()}, messages, nil)
+	return err
 }
 
 // tickID is the same in every process, and readable enough to look a tick up by.

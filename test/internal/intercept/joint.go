@@ -21,12 +21,12 @@ type faultyJoiner struct {
 	transport.Joiner
 }
 
-func (f faultyJoiner) Commit(ctx context.Context, s persistence.Store, j transport.Joint) error {
+func (f faultyJoiner) Commit(ctx context.Context, s persistence.Store, j transport.Joint) ([]persistence.Version, error) {
 	acks := make([]transport.Lease, len(j.Acks))
 	for i, ack := range j.Acks {
 		acks[i] = ack.(faultyLease).Lease
 	}
 	j.Acks = acks
 	call := Call{Name: "commit", Messages: j.Messages, Ops: j.Ops, Acks: len(acks)}
-	return f.around(call, func() error { return f.Joiner.Commit(ctx, s, j) })
+	return intercept(f.around, call, func() ([]persistence.Version, error) { return f.Joiner.Commit(ctx, s, j) })
 }
