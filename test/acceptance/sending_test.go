@@ -176,7 +176,7 @@ func TestPollingBacksOffToItsMaximum(t *testing.T) {
 			return do()
 		})
 		r.Start(r.Container("notes", handlers.WithBackend(b), handlers.WithMaxPollInterval(10*time.Second)))
-		time.Sleep(5 * time.Minute)
+		time.Sleep(time.Hour)
 		var pauses []time.Duration
 		for all, i := polls.All(), 1; i < len(all); i++ {
 			pauses = append(pauses, all[i].Sub(all[i-1]))

@@ -70,6 +70,31 @@ func BenchmarkAzureStep(b *testing.B) {
 	}
 }
 
+// BenchmarkAzureOrder counts the requests of whole orders: five messages and three locked steps.
+func BenchmarkAzureOrder(b *testing.B) {
+	behindGuard(b, func(guard *azureguard.Guard, be *backend.Backend) {
+		shop, n := workload.StartShop(b, be), scaled(300)
+		shop.Order(workload.Workers) // creates the queues and the table
+		guard.TakeCounts()
+		shop.Order(n)
+		counts := guard.TakeCounts()
+		shop.Stop()
+		reportRequests(b, counts, n, "order")
+	})
+}
+
+// BenchmarkAzureReply times the way of a reply that is sent from outside the process, some
+// ten seconds after its question. It reports the slowest.
+func BenchmarkAzureReply(b *testing.B) {
+	guard := azureguard.Start(b)
+	repeat(b, func() {
+		// Under another URL, the sender cannot wake the saga's receiver.
+		prefix := backend.WithPrefix(workload.Name())
+		asker, answerer := workload.Open(b, guard.URL, prefix), workload.Open(b, guard.Azurite.URL, prefix)
+		b.ReportMetric(1000*workload.SlowestReply(b, asker, answerer, scaled(10)).Seconds(), "ms/reply")
+	})
+}
+
 // BenchmarkAzureHousekeeping counts the requests that purge finished orders,
 // once their retention is over.
 func BenchmarkAzureHousekeeping(b *testing.B) {

@@ -113,6 +113,8 @@ func (r *receiver) Receive(ctx context.Context, limit int, wait time.Duration) (
 	return found, nil
 }
 
+func (r *receiver) EndWait() { bells.Ring(r.queue.bellName(), 0) }
+
 func (r *receiver) interrupted(ctx context.Context) error {
 	if ctx.Err() == nil && r.open.Err() != nil {
 		return errReceiverClosed

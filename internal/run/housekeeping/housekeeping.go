@@ -41,14 +41,15 @@ type announcement struct {
 	Waiting time.Time `json:"waiting,omitzero"`
 }
 
-// Interval is the time between two runs.
+// Interval is the least time between two runs. A run also sweeps temporary queues.
 func (k Housekeeper) Interval() time.Duration {
 	return max(min(k.Backend.Retention/4, k.Backend.TemporaryIdle, 15*time.Minute), 50*time.Millisecond)
 }
 
-// Run calls RunOnce at every interval until the context ends.
+// Run calls RunOnce at every interval until the context ends. A run that came any
+// sooner would be too early for the purge that the one before announced.
 func (k Housekeeper) Run(ctx context.Context, caughtUp func() time.Time) {
-	for backoff.Sleep(ctx, k.Backend.Jitter(k.Interval())) {
+	for backoff.Sleep(ctx, k.Backend.Jitter(k.Interval()*5/4)) {
 		k.RunOnce(ctx, caughtUp())
 	}
 }

@@ -51,6 +51,8 @@ type Config struct {
 	Logger      *slog.Logger
 	// Pause is nil for a queue that cannot be paused.
 	Pause *catalog.PauseWatch
+	// Awaited is nil for a queue that gets no replies to sagas.
+	Awaited *Awaited
 	// Process settles a delivery. Its context ends when the lease is lost or a
 	// stop runs out of time.
 	Process func(ctx context.Context, d transport.Delivery, slot *Slot)
@@ -128,7 +130,9 @@ func Start(ctx context.Context, c Config) (*Loop, error) {
 
 func (l *Loop) listen(ctx context.Context) error {
 	queue, prefetch := l.Backend.Queue(l.Queue), cmp.Or(l.Prefetch, l.Concurrency+l.batch())
-	receiver, err := l.Backend.Listen(ctx, queue, transport.ListenOptions{Lease: l.Lease, Prefetch: prefetch, Temporary: l.Temporary})
+	receiver, err := l.Backend.Listen(ctx, queue, transport.ListenOptions{
+		Lease: l.Lease, Prefetch: prefetch, MayReadAhead: l.Demand == nil && l.Concurrency > 1, Temporary: l.Temporary,
+	})
 	if err != nil {
 		return fmt.Errorf("opening the queue %s: %w", queue, err)
 	}
@@ -151,14 +155,14 @@ func (l *Loop) run() {
 	defer workers.close()
 	defer close(l.receivingEnded)
 	defer l.givingBack.Wait()
-	polls := l.Backend.Backoff(minPoll, l.MaxPoll)
+	polls := l.Backend.Backoff(minPoll, l.MaxPoll+l.MaxPoll/6) // so that jitter seldom shortens the longest pause
 	for empty := 0; l.awaitDemand(l.receiving); {
 		l.waitWhileHalted()
 		receiver := l.receiver.Load()
 		if receiver == nil || l.receiving.Err() != nil {
 			return
 		}
-		asked, pause := time.Now(), min(polls.Pause(empty+1), l.MaxPoll)
+		asked, pause := time.Now(), l.Awaited.shorten(*receiver, min(polls.Pause(empty+1), l.MaxPoll))
 		deadline := l.deadline
 		if !deadline.IsZero() {
 			pause = min(pause, max(deadline.Sub(asked), minPoll))
@@ -209,11 +213,11 @@ func (l *Loop) begin(workers pool, batch []transport.Delivery) {
 	for i, d := range batch {
 		h := leases[i]
 		d.Lease = h
-		if !l.awaitDemand(usable) || h.slot.Resume(h.ctx) != nil {
+		if !l.awaitDemand(usable) || l.slots.Acquire(usable, 1) != nil {
 			l.givingBack.Go(func() { h.giveBack(d) })
 			continue
 		}
-		l.isAsked = false
+		h.slot.place, l.isAsked = l.slots, false
 		workers.do(func() {
 			defer h.close()
 			if h.ctx.Err() == nil || l.Demand != nil {

@@ -143,7 +143,7 @@ func (c *Container) Stop(ctx context.Context) error {
 func (r *Ready) start(ctx context.Context) error {
 	w := r.Worker
 	config := receive.Config{
-		Backend: w.Backend, Queue: w.Queue, Logger: w.Backend.Logger, Pause: w.Pause,
+		Backend: w.Backend, Queue: w.Queue, Logger: w.Backend.Logger, Pause: w.Pause, Awaited: &w.Awaited,
 		Concurrency: r.config.Concurrency, Lease: w.Lease, MaxPoll: r.config.MaxPoll,
 		Process: func(ctx context.Context, d transport.Delivery, slot *receive.Slot) {
 			_ = w.Process(ctx, d, slot) // it has logged the error, and the lease will expire

@@ -124,7 +124,7 @@ func Warnings(tb testing.TB) *slog.Logger {
 func Open(tb testing.TB, url string, opts ...backend.Option) *backend.Backend {
 	tb.Helper()
 	if !strings.HasPrefix(url, "sqlite:") {
-		opts = append(opts, backend.WithPrefix(Name())) // a server is shared
+		opts = append([]backend.Option{backend.WithPrefix(Name())}, opts...) // a server is shared
 	}
 	b, err := backend.Open(tb.Context(), url, append(opts, backend.WithLogger(Warnings(tb)))...)
 	Must(tb, err)
