@@ -18,6 +18,8 @@ type field struct {
 	// lost says why JSON leaves the field out, and is nil if it does not.
 	lost                error
 	isTagged, omitsZero bool
+	// isQuoted is the tag's option "string".
+	isQuoted bool
 	// isAmbiguous means that the field and its namesake cancel each other out.
 	isAmbiguous bool
 	// These two are for a field of a protobuf message. canonicalName is its name in
@@ -72,7 +74,7 @@ func (begun planner) flatten(t reflect.Type, parent *field, enclosing []reflect.
 		name, options, _ := strings.Cut(tag, ",")
 		f := &field{
 			path: parent.path + "." + declared.Name, name: declared.Name, index: slices.Concat(parent.index, declared.Index),
-			omitsZero: slices.Contains(strings.Split(options, ","), "omitzero"),
+			omitsZero: slices.Contains(strings.Split(options, ","), "omitzero"), isQuoted: slices.Contains(strings.Split(options, ","), "string"),
 		}
 		if f.isTagged = name != "" && !strings.ContainsFunc(name, isNotInName); f.isTagged {
 			f.name = name

@@ -7,6 +7,9 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"time"
+
+	jsonv2 "github.com/go-json-experiment/json"
 )
 
 // A plan is what the codec has worked out about a type, once.
@@ -31,6 +34,7 @@ type plan struct {
 	isGenerated, isCanonical bool
 	unfit                    error
 	holdsAny, holdsGenerated func() bool
+	holdsUnusual             func() bool
 }
 
 var usualTag = regexp.MustCompile(`^[\w-]*(,(omitempty|omitzero|string))*$`)
@@ -57,6 +61,7 @@ func (begun planner) plan(t reflect.Type) *plan {
 	begun[t] = p
 	p.holdsAny = sync.OnceValue(func() bool { return p.reaches((*plan).isAny, map[*plan]bool{}) })
 	p.holdsGenerated = sync.OnceValue(func() bool { return p.reaches((*plan).isProtobuf, map[*plan]bool{}) })
+	p.holdsUnusual = sync.OnceValue(func() bool { return p.reaches((*plan).isUnusual, map[*plan]bool{}) })
 	if t.Kind() != reflect.Pointer && t.Kind() != reflect.Interface {
 		pointer := reflect.PointerTo(t)
 		p.writesItself = isWriter(pointer)
@@ -101,6 +106,17 @@ func isKey(t reflect.Type) bool {
 }
 
 func (p *plan) isAny() bool { return p.Kind() == reflect.Interface && p.NumMethod() == 0 }
+
+// isUnusual reports a type that the faster library might not read as encoding/json does.
+func (p *plan) isUnusual() bool {
+	if p.Type == reflect.TypeFor[time.Time]() {
+		return false
+	}
+	return p.readsItself || p.hasUnusualTag || p.Kind() == reflect.Interface || p.Type == reflect.TypeFor[json.Number]() ||
+		p.Kind() == reflect.Map && p.Key() != reflect.TypeFor[string]() ||
+		reflect.PointerTo(p.Type).Implements(reflect.TypeFor[jsonv2.UnmarshalerFrom]()) ||
+		slices.ContainsFunc(p.fields, func(f *field) bool { return f.lost != nil || f.isQuoted })
+}
 
 // isProtobuf leaves out the well-known types that read themselves without the codec.
 func (p *plan) isProtobuf() bool { return p.isCanonical || p.isGenerated && !p.readsItself }

@@ -31,8 +31,9 @@ func (a *Attempt) Guard(ctx context.Context, code func(context.Context) error) e
 		limited, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
 	}
+	call := a.running.begin()
 	result := spawn(func() error {
-		defer a.running.end(a.running.begin())
+		defer a.running.end(call)
 		return code(limited)
 	})
 	err = a.await(result, limit, a.allowedOverrun(ctx))

@@ -57,6 +57,7 @@ func (m *message) settle(ctx context.Context, v verdict) error {
 // finish does all that must happen before a message leaves its queue for good.
 func (m *message) finish(ctx context.Context, v verdict, listeners []Listener) error {
 	if len(listeners) > 0 {
+		v := v // so that only a message with listeners puts it on the heap
 		ending := Ending{Envelope: m.env, Outcome: v.outcome, Failure: v.failure}
 		return listeners[0](ctx, ending, func() error { return m.finish(ctx, v, listeners[1:]) })
 	}
