@@ -66,11 +66,11 @@ var rows = []row{
 		{"amqp091-go", 15_000, amqpSend},
 	}},
 	{"consume-rabbitmq", false, onRabbitMQ, []contender{
-		us(20_000, workload.Consume).with("?prefetch=2048"),
+		us(20_000, workload.Consume),
 		{"watermill-amqp, 64 subscriptions", 20_000, watermillConsume(workload.Workers)},
 		{"watermill-amqp, 1 subscription", 20_000, watermillConsume(1)},
 		{"amqp091-go", 20_000, amqpConsume},
-		{"Sagabus, default prefetch", 20_000, us(0, workload.Consume).run},
+		{"Sagabus, prefetch=2048", 20_000, us(0, workload.Consume).with("?prefetch=2048").run},
 	}},
 	{"consume-redis", false, onRedis, []contender{us(20_000, workload.Consume), {"asynq", 20_000, asynqConsume}}},
 	{"consume-azurite", false, onAzurite, []contender{us(800, workload.Consume), {"azqueue", 800, azqueueConsume}}},

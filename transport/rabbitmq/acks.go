@@ -15,12 +15,6 @@ const (
 	maxOwed  = 128
 )
 
-// gapDelays is how many ackDelays an ack may wait behind an open delivery. In a
-// deep prefetch most such gaps are a handler that has not had a core yet, and going
-// around them costs a frame for each ack. A crash repeats more, so only the URL's
-// prefetch lengthens the wait: by 1 ms for each 128 of it, to 16 ms at most.
-func (c config) gapDelays() int { return min(c.prefetch/maxOwed, 16) }
-
 // settler sends all acks and rejects of a channel. It merges acks into a
 // cumulative one, which saves both ends much of their work. That removes every
 // earlier delivery too, so it never reaches past one that is still open.
@@ -40,9 +34,21 @@ type settler struct {
 	highest uint64
 }
 
-// newSettler owes little enough that the broker can keep the prefetch filled.
-func newSettler(channel amqp.Acknowledger, prefetch, maxDelays int) *settler {
-	return &settler{channel: channel, mergeAt: min(prefetch/4, maxOwed), sendAt: prefetch / 2, maxDelays: maxDelays}
+func newSettler(channel amqp.Acknowledger, window int) *settler {
+	s := &settler{channel: channel}
+	s.fit(window)
+	return s
+}
+
+// fit has the settler owe little enough that the broker can keep the window filled.
+//
+// In a deep window, most open deliveries ahead of an ack are handlers that have not had a
+// core yet, and going around them costs a frame for each ack. So an ack waits there for
+// 1 ms for each 128 messages of the window. A crash repeats more, so 16 ms is the most.
+func (s *settler) fit(window int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mergeAt, s.sendAt, s.maxDelays = min(window/4, maxOwed), window/2, min(window/maxOwed, 16)
 }
 
 func (s *settler) ack(tag uint64) error {

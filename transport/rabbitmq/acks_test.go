@@ -45,7 +45,8 @@ func TestMergedAcksRemoveOnlyWhatWasAcked(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		book := &tagBook{t: t, fates: make([]string, deliveries+1)}
-		s, want := newSettler(book, random.IntN(40), random.IntN(3)), make([]string, deliveries+1)
+		s, want := newSettler(book, random.IntN(40)), make([]string, deliveries+1)
+		s.maxDelays = random.IntN(3)
 		var settling sync.WaitGroup
 		for _, i := range random.Perm(deliveries) {
 			switch tag := uint64(i + 1); random.IntN(30) {
@@ -76,9 +77,9 @@ type ackStep struct {
 	delays, frames int
 }
 
-func expectFrames(t *testing.T, prefetch int, c config, steps ...ackStep) *settler {
+func expectFrames(t *testing.T, prefetch int, steps ...ackStep) *settler {
 	book := &tagBook{t: t, fates: make([]string, 10)}
-	s := newSettler(book, prefetch, c.gapDelays())
+	s := newSettler(book, prefetch)
 	for _, step := range steps {
 		for _, tag := range step.tags {
 			_ = s.ack(tag)
@@ -97,7 +98,7 @@ func expectFrames(t *testing.T, prefetch int, c config, steps ...ackStep) *settl
 
 func TestAcksLeaveTogetherAndSoon(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := expectFrames(t, 100, config{}, ackStep{[]uint64{3, 1, 2, 5, 6}, 1, 3}, ackStep{[]uint64{8, 4, 7}, 1, 1})
+		s := expectFrames(t, 100, ackStep{[]uint64{3, 1, 2, 5, 6}, 1, 3}, ackStep{[]uint64{8, 4, 7}, 1, 1})
 		if len(s.open) > 0 {
 			t.Errorf("tags %v are still remembered", s.open)
 		}
@@ -106,7 +107,7 @@ func TestAcksLeaveTogetherAndSoon(t *testing.T) {
 
 func TestADeepPrefetchLetsAcksWaitForAGapToClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		expectFrames(t, 4096, config{prefetch: 4096},
+		expectFrames(t, 4096,
 			ackStep{[]uint64{2, 3}, 15, 0}, ackStep{[]uint64{1}, 1, 1}, ackStep{[]uint64{5, 6}, 15, 0}, ackStep{nil, 1, 2})
 	})
 }

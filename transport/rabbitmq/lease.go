@@ -85,6 +85,7 @@ func (l *lease) release() {
 	s.mu.Lock()
 	l.consumer.held--
 	s.held--
+	s.pace.settled++
 	s.hasSettled = true
 	s.mu.Unlock()
 }

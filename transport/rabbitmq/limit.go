@@ -37,7 +37,7 @@ func (s *session) refresh(l *lease) {
 	// Closing the receiver does not cancel this, because a send that is cut off may still arrive.
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	if s.replace(ctx, []amqp.Delivery{l.message}) != nil {
+	if s.replace(ctx, []amqp.Delivery{l.message}).OrNil() != nil {
 		s.offer(l)
 		return
 	}

@@ -81,6 +81,52 @@ var queueScenarios = map[string]func(*fixture){
 			}
 		}
 	},
+	"a quick caller reads ahead, and gives that back when it slows down": func(f *fixture) {
+		const messages, prefetch = 3000, 2
+		f.sendMany(f.queue, messages, 0)
+		r, err := f.tr.Listen(f.ctx, f.queue, transport.ListenOptions{Prefetch: prefetch, MayReadAhead: true})
+		f.must(err)
+		seen := map[string]bool{}
+		ack := func(batch []transport.Delivery) {
+			for _, d := range batch {
+				if seen[string(d.Body)] || d.Count != 1 {
+					f.Fatalf("message %s came again, as delivery %d", d.Body, d.Count)
+				}
+				seen[string(d.Body)] = true
+				f.must(d.Lease.Ack(f.ctx))
+			}
+		}
+		for largest := 0; largest <= 4*prefetch; {
+			batch, err := r.Receive(f.ctx, 4*prefetch+1, time.Second)
+			if f.must(err); len(seen) == messages {
+				f.Fatal("the receiver never read ahead")
+			}
+			ack(batch)
+			largest = len(batch)
+		}
+		f.eventually("waiting for the messages to be given back", func() bool {
+			counts, err := f.tr.Count(f.ctx, f.queue)
+			return err == nil && counts.Total == messages-len(seen)-prefetch
+		})
+		f.must(r.Close())
+		ack(f.take(f.listen(500), messages-len(seen)))
+	},
+	"slow callers share a queue evenly": func(f *fixture) {
+		const each, prefetch = 40, 2
+		var receivers [3]transport.Receiver
+		for i := range receivers {
+			var err error
+			receivers[i], err = f.tr.Listen(f.ctx, f.queue, transport.ListenOptions{Prefetch: prefetch, MayReadAhead: true})
+			f.must(err)
+		}
+		f.sendMany(f.queue, len(receivers)*(each+prefetch), 0)
+		for range each { // a receiver that took more than its share would leave another waiting here
+			for _, r := range receivers {
+				f.must(f.take(r, 1)[0].Lease.Ack(f.ctx))
+			}
+			time.Sleep(30 * time.Millisecond) // the handlers' work
+		}
+	},
 	"the URL widens the prefetch": func(f *fixture) {
 		f.tr = f.open(f.server.URL + "?prefetch=7")
 		f.sendMany(f.queue, 10, 0)

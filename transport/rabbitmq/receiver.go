@@ -48,10 +48,10 @@ func (r *receiver) openSession(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	version, _ := conn.Properties["version"].(string)
-	s := &session{receiver: r, mayStall: strings.HasPrefix(version, "3."), active: time.Now(), changed: make(chan struct{}, 1)}
+	s := &session{receiver: r, mayStall: strings.HasPrefix(version, "3."), active: time.Now(), pace: pace{sampleStart: time.Now()}, changed: make(chan struct{}, 1)}
 	_, err = conn.openChannel(ctx, func(ch *amqp.Channel) error {
 		s.Channel, s.closes = ch, ch.NotifyClose(make(chan *amqp.Error, 1))
-		s.settler = newSettler(ch, r.options.Prefetch, r.broker.config.gapDelays())
+		s.settler = newSettler(ch, r.options.Prefetch)
 		return s.addConsumer(r.options.Prefetch)
 	})
 	if err != nil {

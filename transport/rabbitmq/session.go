@@ -36,6 +36,8 @@ type session struct {
 	// calls is held across a request, as a channel takes one at a time.
 	calls sync.Mutex
 	tags  int
+	// resizing is held while the window follows the pace.
+	resizing sync.Mutex
 
 	mu            sync.Mutex
 	consumers     []*consumer
@@ -43,6 +45,7 @@ type session struct {
 	ahead         []*lease
 	held          int // handed out and not settled
 	hasSettled    bool
+	pace          pace
 }
 
 // consumer is a share of the prefetch window. The broker fixes a consumer's
@@ -136,16 +139,20 @@ func (s *session) keepConsumers(n int) error {
 }
 
 // fitWindow widens the window when the caller holds all of it and still asks
-// for more, and narrows it again when the caller is back under its prefetch.
+// for more, and narrows it again when the caller is back under its prefetch. It
+// also deepens it for a quick caller; see pace.go.
 func (s *session) fitWindow(ctx context.Context, limit int) error {
 	prefetch := s.receiver.options.Prefetch
 	s.mu.Lock()
 	full := len(s.ahead) == 0 && !slices.ContainsFunc(s.consumers, func(c *consumer) bool { return c.held < c.prefetch })
-	tooWide := len(s.consumers) > 1 && s.held < prefetch && time.Since(s.grown) > extraConsumerStay
+	tooWide := len(s.consumers) > 1 && s.pace.depth == 0 && s.held < prefetch && time.Since(s.grown) > extraConsumerStay
 	// Growing in proportion keeps the consumers few when a whole queue is held.
 	step := min(max(limit, s.held/4, 1), math.MaxUint16)
+	deeper := s.deepening()
 	s.mu.Unlock()
 	switch {
+	case deeper > 0:
+		return await(ctx, func() error { return s.deepen(deeper) }, nil)
 	case full:
 		return await(ctx, func() error { return s.addConsumer(step) }, nil)
 	case tooWide:
@@ -194,18 +201,16 @@ func (s *session) whyClosed() error {
 // giveBack returns what was read ahead as copies. The broker would count a
 // delivery for each, and many such counts look like a message that crashes.
 func (s *session) giveBack(ctx context.Context) error {
+	s.stopPacing()
 	if err := errors.Join(s.keepConsumers(0), s.settler.stopMerging()); err != nil {
 		return err
 	}
 	s.mu.Lock()
-	unseen := make([]amqp.Delivery, len(s.ahead))
-	for i, l := range s.ahead {
-		unseen[i] = l.message
-	}
+	unseen := messagesOf(s.ahead)
 	needsFlush := s.hasSettled || len(unseen) > 0
 	s.ahead = nil
 	s.mu.Unlock()
-	if err := s.replace(ctx, unseen); err != nil || !needsFlush {
+	if err := s.replace(ctx, unseen).OrNil(); err != nil || !needsFlush {
 		return err
 	}
 	return s.flushAcks(ctx)
@@ -230,7 +235,7 @@ func (s *session) flushAcks(ctx context.Context) error {
 			unseen = append(unseen, d)
 		}
 	}
-	return s.replace(ctx, unseen)
+	return s.replace(ctx, unseen).OrNil()
 }
 
 // retireIfIdle tells whether the session is to be replaced. When a quorum queue
@@ -255,8 +260,16 @@ func (s *session) end(ctx context.Context) {
 	_ = await(limited, func() error { return errors.Join(s.giveBack(limited), s.Close()) }, nil)
 }
 
+func messagesOf(leases []*lease) []amqp.Delivery {
+	messages := make([]amqp.Delivery, len(leases))
+	for i, l := range leases {
+		messages[i] = l.message
+	}
+	return messages
+}
+
 // replace swaps messages that no caller has seen for copies with the same count.
-func (s *session) replace(ctx context.Context, unseen []amqp.Delivery) error {
+func (s *session) replace(ctx context.Context, unseen []amqp.Delivery) transport.BatchError {
 	copies := make([]outgoing, len(unseen))
 	for i := range unseen {
 		copies[i] = outgoing{queue: s.receiver.queue, content: copyOf(&unseen[i], s.receiver.queue, deliveryCount(&unseen[i])-1), mustExist: true, unchanged: true}
@@ -267,5 +280,5 @@ func (s *session) replace(ctx context.Context, unseen []amqp.Delivery) error {
 			outcomes[i] = s.settler.ack(unseen[i].DeliveryTag)
 		}
 	}
-	return outcomes.OrNil()
+	return outcomes
 }

@@ -22,7 +22,7 @@ type (
 	usualOrder struct {
 		UsualStamp
 		ID      string `json:"order_id"`
-		Id      string //nolint:revive // names that differ only in case
+		Other   string `json:"Order_ID"` // names that differ only in case
 		Count   int8
 		Size    uint64
 		Rate    float64
@@ -41,10 +41,10 @@ func FuzzDecodeAgreesWithTheStandardLibrary(f *testing.F) {
 		f.Fatal("the order is not read in one pass")
 	}
 	for _, seed := range []string{
-		`{"order_id":"a","Id":"b","Count":-3,"Size":18446744073709551615,"Rate":1e-7,"IsPaid":true,"Photo":"AQI=","Code":[1,2,3]}`,
-		`{"at":"2026-01-02T03:04:05.6+01:00","took":5,"ID":"\ud800\u00e9","ORDER_ID":null,"orderid":"x","Skipped":"x","-":"y"}`,
+		`{"order_id":"a","Order_ID":"b","Count":-3,"Size":18446744073709551615,"Rate":1e-7,"IsPaid":true,"Photo":"AQI=","Code":[1,2,3]}`,
+		`{"at":"2026-01-02T03:04:05.6+01:00","took":5,"order_id":"\ud800\u00e9","ORDER_ID":null,"orderid":"x","Skipped":"x","-":"y"}`,
 		`{"Lines":[{"name":"a","Price":1.5},null],"lines":[{"Next":{"NAME":"b"}}],"ByName":{"k":{"name":"c"},"k":{"Price":2}}}`,
-		`{"At":"2026-01-02T3:04:05,1Z","Photo":"AQ\nI=","Nothing":{"a":[]},"ſize":1,"IsPaid":null}`, "{\"Id\":\"\xff\"} ",
+		`{"At":"2026-01-02T3:04:05,1Z","Photo":"AQ\nI=","Nothing":{"a":[]},"ſize":1,"IsPaid":null}`, "{\"order_ID\":\"\xff\"} ",
 		`{"Count":128}`, `{"Count":1.0}`, `{"Size":-0}`, `{"Rate":1e999}`, `{"Photo":[1,2]}`, `{"Code":"AQI="}`, `{"At":null}`, `[]`, `null`, `{} {}`,
 	} {
 		f.Add([]byte(seed))

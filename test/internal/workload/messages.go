@@ -48,6 +48,7 @@ func Fill[M any](tb testing.TB, b *backend.Backend, service string, n int, messa
 // Consume queues n messages, and times their handling.
 func Consume(tb testing.TB, b *backend.Backend, n int) Result {
 	tb.Helper()
+	Drain(tb, b, 0) // a service's first start creates queues, which the peers' times leave out too
 	Fill(tb, b, Inbox, n, NewMessage)
 	return Drain(tb, b, n)
 }
