@@ -1,6 +1,7 @@
 package main
 
 import (
+	"flag"
 	"slices"
 	"testing"
 	"time"
@@ -110,9 +111,13 @@ func booksBalance(o order.Place) func(*bustest.World) {
 	}
 }
 
+var schedules = flag.Int("schedules", 750, "how many schedules to explore, over all journeys")
+
 func TestTheBooksBalanceWhateverGoesWrong(t *testing.T) {
 	for name, journey := range journeys {
-		t.Run(name, func(t *testing.T) { bustest.Explore(t, booksBalance(journey.order), bustest.WithSchedules(150)) })
+		t.Run(name, func(t *testing.T) {
+			bustest.Explore(t, booksBalance(journey.order), bustest.WithSchedules(*schedules/len(journeys)))
+		})
 	}
 	t.Run("an attachment goes through the blob store", func(t *testing.T) {
 		poster := teapot
