@@ -21,6 +21,7 @@ import (
 	"github.com/sagabus/sagabus/internal/ops/history"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/test/internal/rig"
+	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/workqueue"
 )
 
@@ -105,7 +106,10 @@ func leaveInMidFlight(r *rig.Rig) {
 	r.Options = nil
 	saga.Register(brief, "order", orderSaga{})
 	r.Must(brief.Invoke(r.Context(), Place{Key: "expired"}))
-	shop, till := orders(r), payments(r, &rig.List[string]{})
+	// A joint write would leave no sends in the marks, for the duplicates below to repeat.
+	apart := r.With(r.Open())
+	apart.Storage().Transport = struct{ transport.Transport }{apart.Storage().Transport}
+	shop, till := orders(apart), payments(r, &rig.List[string]{})
 	r.Start(till)
 	r.Must(brief.Handle(r.Context(), r.Take("orders", 1)[0]))
 	r.Stop(brief)
