@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/sagabus/sagabus/internal/message/seam"
+	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/streams"
 )
 
@@ -34,5 +35,5 @@ func (b *Backend) DeleteBlob(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	return seam.Open(b).Blobs.Delete(ctx, key)
+	return ledger.DeleteBlob(ctx, seam.Open(b), key)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/sagabus/sagabus/internal/message/seam"
 )
 
-const defaultURL = "sqlite:.sagabus/bus.db"
+const defaultURL = "sqlite:" + settings.DefaultFile
 
 // FromEnv opens the back end that the first of SAGABUS_URL, AzureWebJobsStorage
 // and AZURE_STORAGE_CONNECTION_STRING names. AzureWebJobsStorage may be a group
@@ -35,7 +35,6 @@ func FromEnv(ctx context.Context, opts ...Option) (*Backend, error) {
 	c := configure(append([]Option{
 		WithStore(s.Get("SAGABUS_STORE_URL").Value), WithBlobs(s.Get("SAGABUS_BLOB_URL").Value), WithPrefix(s.Get("SAGABUS_PREFIX").Value),
 		WithAzureCredential(connection.Credential),
-		keyList("SAGABUS_KEYS", s.Get("SAGABUS_KEYS").Value), WithUnencrypted(s.Get("SAGABUS_UNENCRYPTED").Value),
 	}, opts...))
 	url, origin, level, message := connection.Value, connection.Origin, slog.LevelInfo, "Sagabus opened its back end"
 	if url == "" {

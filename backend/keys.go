@@ -3,10 +3,10 @@ package backend
 import (
 	"fmt"
 	"log/slog"
-	"os"
 	"strings"
 	"sync"
 
+	"github.com/sagabus/sagabus/internal/interop/settings"
 	"github.com/sagabus/sagabus/internal/message/seal"
 )
 
@@ -30,8 +30,8 @@ func (k Key) LogValue() slog.Value { return slog.StringValue(k.ID) }
 
 // WithKeys encrypts bodies, saga data, jobs, error texts, the history and blobs. The
 // first key encrypts and all decrypt; what was stored in the clear stays readable. By
-// default the keys are those in SAGABUS_KEYS, however the back end is opened, and with
-// none nothing is encrypted.
+// default the keys are those in SAGABUS_KEYS, from the environment or the settings files
+// that [FromEnv] names, however the back end is opened. With none nothing is encrypted.
 func WithKeys(keys ...Key) Option {
 	return func(c *config) {
 		converted := make([]seal.Key, len(keys))
@@ -66,11 +66,17 @@ func WithUnencrypted(names ...string) Option {
 	}
 }
 
-// sealingFromEnv applies to every way of opening a back end. A program that passed over
+// sealingFromSettings applies to every way of opening a back end. A program that passed over
 // SAGABUS_KEYS would store in the clear what its operator takes for encrypted.
-func sealingFromEnv(c *config) {
-	keyList("SAGABUS_KEYS", os.Getenv("SAGABUS_KEYS"))(c)
-	WithUnencrypted(os.Getenv("SAGABUS_UNENCRYPTED"))(c)
+func sealingFromSettings(c *config) {
+	const keys, unencrypted = "SAGABUS_KEYS", "SAGABUS_UNENCRYPTED"
+	s, err := settings.LoadFor(".", keys, unencrypted)
+	if err != nil {
+		c.fail(err)
+		return
+	}
+	keyList(s.Get(keys).Origin, s.Get(keys).Value)(c)
+	WithUnencrypted(s.Get(unencrypted).Value)(c)
 }
 
 func (c *config) loadKeys() (err error) {

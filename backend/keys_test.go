@@ -36,11 +36,29 @@ func TestEveryWayToOpenTakesTheKeysOfTheEnvironment(t *testing.T) {
 		t.Fatal(err)
 	}
 	check("file")(backend.FromEnv(t.Context()))
+	check("file")(backend.Open(t.Context(), "sqlite:bus.db"))
+	check("file")(backend.New(memory.NewTransport(), nil, nil), nil)
 	t.Setenv("SAGABUS_KEYS", "env:"+testSecret)
 	check("env")(backend.FromEnv(t.Context()))
 	check("env")(backend.Open(t.Context(), "sqlite:bus.db"))
 	check("env")(backend.New(memory.NewTransport(), nil, nil), nil)
 	check("option")(backend.FromEnv(t.Context(), backend.WithKeys(backend.Key{ID: "option", Secret: []byte(testSecret[:32])})))
+}
+
+func TestOpenMindsABrokenSettingsFileOnlyIfItNamesTheKeys(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for content, isRefused := range map[string]bool{`{"Logging":`: false, `{"sagabus_keys":"file:` + testSecret: true} {
+		if err := os.WriteFile("appsettings.json", []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		b, err := backend.Open(t.Context(), "sqlite:bus.db")
+		if err == nil {
+			err = b.Close()
+		}
+		if (err != nil) != isRefused || strings.Contains(fmt.Sprint(err), testSecret[:6]) {
+			t.Errorf("with %.15s: %v", content, err)
+		}
+	}
 }
 
 func TestBadKeysAreAnErrorThatShowsNoSecret(t *testing.T) {

@@ -28,7 +28,7 @@ type config struct {
 
 func configure(opts []Option) *config {
 	c := &config{Backend: storage.New(), advised: map[string]bool{}}
-	sealingFromEnv(c)
+	sealingFromSettings(c)
 	for _, opt := range opts {
 		opt(c)
 	}

@@ -50,7 +50,7 @@ func draw(t inspect.Trace) (d diagram) {
 		case r.Message.IsTimeout:
 			a.Note += " · timeout"
 		case r.Message.Topic != "":
-			a.Note += " · via " + cut(14, r.Message.Topic)
+			a.Note += " · via " + inspect.Shorten(14, r.Message.Topic)
 		}
 		d.add(r.Message.Source, r.Service, a)
 	}

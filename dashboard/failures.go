@@ -101,7 +101,7 @@ func (s *site) message(ctx context.Context, q url.Values) (page, error) {
 
 func (s *site) messagePage(ctx context.Context, m inspect.Message, d *draft) (page, error) {
 	detail, err := s.inspector.Open(ctx, m)
-	return page{Template: "message", Title: cut(80, detail.Type), Tab: "failures", Data: struct {
+	return page{Template: "message", Title: inspect.Shorten(80, detail.Type), Tab: "failures", Data: struct {
 		inspect.Detail
 		IsEditable bool
 		Draft      *draft

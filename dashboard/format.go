@@ -15,7 +15,7 @@ import (
 const maxShown = 256 << 10
 
 var templateFuncs = template.FuncMap{
-	"link": link, "tone": tone, "cut": cut, "brief": brief, "pretty": pretty, "rate": rate, "chart": chart,
+	"link": link, "tone": tone, "cut": inspect.Shorten, "brief": inspect.Brief, "pretty": pretty, "rate": rate, "chart": chart,
 	"span": inspect.Span, "relative": inspect.Relative, "count": inspect.Count, "told": inspect.Told,
 	"exact":    func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
 	"clock":    func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
@@ -56,19 +56,6 @@ type failureRows struct {
 }
 
 func rows(f filter, failed []inspect.Failure) failureRows { return failureRows{f, failed} }
-
-func cut(length int, text string) string {
-	if short := fmt.Sprintf("%.*s", length, text); len(short) < len(text) {
-		return short + "…"
-	}
-	return text
-}
-
-// brief cuts an error, and leaves out a panic's stack.
-func brief(length int, failure string) string {
-	failure, _, _ = strings.Cut(failure, "\ngoroutine ")
-	return cut(length, failure)
-}
 
 func pretty(body []byte) string {
 	if len(body) > maxShown {

@@ -189,8 +189,7 @@ func (r *replies) deliver(ctx context.Context, queue string, d transport.Deliver
 			}
 		}
 	}
-	blob, _ := bodies.BlobOf(e)
-	r.backend.Discard(ctx, blob)
+	bodies.Discard(ctx, r.backend, e)
 	_ = d.Lease.Ack(ctx) // a copy would be dropped
 }
 

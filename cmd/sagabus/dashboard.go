@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -67,6 +68,8 @@ func listenAddress(text, secretVariable string) (*net.TCPAddr, error) {
 	}
 	return address, nil
 }
+
+func secret(variable string) string { return strings.TrimSpace(os.Getenv(variable)) }
 
 func withMetrics(pages, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()

@@ -34,7 +34,7 @@ cause, how many, since when, the next attempt and the last error.`,
 			return a.print(groups, func(p page) {
 				p.row("CAUSE", "COUNT", "SERVICE", "TYPE", "SINCE", "NEXT ATTEMPT", "LAST ERROR")
 				for _, g := range groups {
-					p.row(g.Cause, g.Count, g.Service, g.Type, inspect.Relative(g.Since), inspect.Due(g.NextAttempt), brief(g.LastError, 120))
+					p.row(g.Cause, g.Count, g.Service, g.Type, inspect.Relative(g.Since), inspect.Due(g.NextAttempt), inspect.Brief(120, g.LastError))
 				}
 				for _, g := range groups {
 					p.failures(g.Messages)
@@ -82,7 +82,7 @@ func (a *app) noSaga(ctx context.Context, s inspect.Selector) error {
 		return cmp.Or(err, inspect.NotFound("no saga has the key %.80q: it has not started, or it ended before the retention period; `sagabus find` searches", s.SagaKey))
 	}
 	f := failed[0]
-	return inspect.NotFound("no saga has the key %.80q, but %s; see `%s`", s.SagaKey, oneLine(brief(f.Summary(), 400)), commandFor(f))
+	return inspect.NotFound("no saga has the key %.80q, but %s; see `%s`", s.SagaKey, oneLine(inspect.Brief(400, f.Summary())), commandFor(f))
 }
 
 func commandFor(f inspect.Failure) string {
@@ -114,7 +114,7 @@ func (p page) failures(all []inspect.Failure) {
 		if !f.IsPoisoned() {
 			state = fmt.Sprintf("attempt %d %s", f.Attempts+1, inspect.Due(f.NextAttempt))
 		}
-		p.row(state, f.Service, f.ID, f.Type, sagaCell(f.Sagas), inspect.Relative(f.Since), brief(f.Error, 200))
+		p.row(state, f.Service, f.ID, f.Type, sagaCell(f.Sagas), inspect.Relative(f.Since), inspect.Brief(200, f.Error))
 	}
 }
 

@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"net/http"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -64,5 +62,3 @@ proxy or a tunnel in front of it.`,
 	flags.Int64Var(&config.MaxBytes, "max-bytes", gateway.DefaultMaxBytes, "refuse a request whose body is larger")
 	return cmd
 }
-
-func secret(variable string) string { return strings.TrimSpace(os.Getenv(variable)) }

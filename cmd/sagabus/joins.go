@@ -86,6 +86,6 @@ func (p page) parts(parts []inspect.Part) {
 		for _, c := range part.Children {
 			children = append(children, relation(c))
 		}
-		p.row(part.Number, part.ID, part.Type, part.Service, part.Status, strings.Join(children, ", "), brief(part.Error, 120))
+		p.row(part.Number, part.ID, part.Type, part.Service, part.Status, strings.Join(children, ", "), inspect.Brief(120, part.Error))
 	}
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/sagabus/sagabus/internal/interop/settings"
 	"github.com/sagabus/sagabus/internal/message/seam"
 	"github.com/sagabus/sagabus/internal/ops/inspect"
+	"github.com/sagabus/sagabus/internal/store/storage"
 	_ "github.com/sagabus/sagabus/transport/rabbitmq"
 	_ "github.com/sagabus/sagabus/transport/servicebus"
 )
@@ -34,9 +35,6 @@ const (
 	exitNotFound    = 3
 	exitInterrupted = 130
 )
-
-// defaultFile is the one that backend.FromEnv falls back on.
-const defaultFile = ".sagabus/bus.db"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -107,7 +105,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 not found, 130 interrupted
 	flags.StringVar(&a.blobURL, "blobs", "", "the blob store, in place of SAGABUS_BLOB_URL")
 	flags.StringVar(&a.prefix, "prefix", "", "the environment's name prefix, in place of SAGABUS_PREFIX")
 	flags.StringSliceVar(&a.services, "services", nil, "services that cannot be found, as NAME or NAME=POISON-QUEUE")
-	spanFlag(flags, &a.retention, "retention", 7*24*time.Hour, "the retention period that the services use")
+	spanFlag(flags, &a.retention, "retention", storage.DefaultRetention, "the retention period that the services use")
 	flags.BoolVar(&a.isJSON, "json", false, "print JSON")
 	root.AddCommand(
 		a.send(), a.publish(), a.gateway(),
@@ -157,14 +155,13 @@ func (a *app) connect(ctx context.Context) error {
 		backend.WithBlobs(blobURL),
 		backend.WithPrefix(cmp.Or(a.prefix, s.Get("SAGABUS_PREFIX").Value)),
 		backend.WithRetention(a.retention),
-		backend.WithKeyList(s.Get("SAGABUS_KEYS").Value), backend.WithUnencrypted(s.Get("SAGABUS_UNENCRYPTED").Value),
 		backend.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))),
 	}
 	configured, err := s.Backend() // FromEnv reports the error, if it matters
 	url := a.url
 	if url == "" && configured.Value == "" && err == nil && !settings.IsHosted() {
-		url = sqlitedb.Scheme + ":" + defaultFile
-		a.note("Using %s, since SAGABUS_URL is not set.", defaultFile)
+		url = sqlitedb.Scheme + ":" + settings.DefaultFile
+		a.note("Using %s, since SAGABUS_URL is not set.", settings.DefaultFile)
 	}
 	a.urls = []string{cmp.Or(url, configured.Value), storeURL, blobURL}
 	if err := a.checkFile(a.urls[0]); err != nil {

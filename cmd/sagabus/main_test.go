@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
+	"github.com/sagabus/sagabus/internal/interop/settings"
 	"github.com/sagabus/sagabus/internal/message/seam"
 	"github.com/sagabus/sagabus/internal/ops/history"
 	"github.com/sagabus/sagabus/internal/run/worker"
@@ -75,7 +76,7 @@ func TestMistypedNamesArePointedOut(t *testing.T) {
 
 func TestATraceNamesASilentServiceAndLeavesOutStacks(t *testing.T) {
 	dir := t.TempDir()
-	b, err := backend.Open(t.Context(), "sqlite:"+filepath.Join(dir, defaultFile))
+	b, err := backend.Open(t.Context(), "sqlite:"+filepath.Join(dir, settings.DefaultFile))
 	if err != nil {
 		t.Fatal(err)
 	}

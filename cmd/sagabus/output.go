@@ -1,7 +1,11 @@
 package main
 
 import (
+	"bufio"
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -12,6 +16,7 @@ import (
 	"github.com/mattn/go-isatty"
 
 	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/message/names"
 	"github.com/sagabus/sagabus/internal/ops/inspect"
 )
 
@@ -33,19 +38,6 @@ var lineBreaks = strings.NewReplacer("\n", `\n`, "\t", `\t`)
 
 // oneLine also keeps a text from passing for more rows or columns.
 func oneLine(text string) string { return lineBreaks.Replace(inert(text)) }
-
-func shorten(text string, length int) string {
-	if short := fmt.Sprintf("%.*s", length, text); len(short) < len(text) {
-		return short + "…"
-	}
-	return text
-}
-
-// brief shortens an error for a table, and leaves out a panic's stack.
-func brief(failure string, length int) string {
-	failure, _, _ = strings.Cut(failure, "\ngoroutine ")
-	return shorten(failure, length)
-}
 
 func stamp(t time.Time) string {
 	if t.IsZero() {
@@ -132,4 +124,26 @@ func (o *output) endProgress() {
 		fmt.Fprintf(os.Stderr, "\r%70s\r", "")
 		o.isMidLine = false
 	}
+}
+
+func (o *output) warn(warnings []string) {
+	for _, warning := range warnings {
+		o.note("Warning: %s", warning)
+	}
+}
+
+func (o *output) confirm(ctx context.Context, question, verb string) error {
+	o.endProgress()
+	fmt.Fprint(os.Stderr, question, " [y/N] ")
+	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
+	if err != nil || !isTerminal(os.Stdin) {
+		fmt.Fprintln(os.Stderr)
+	}
+	switch answer = names.Fold(answer); {
+	case err != nil && !errors.Is(err, io.EOF):
+		return err
+	case answer == "y" || answer == "yes":
+		return nil
+	}
+	return fmt.Errorf("nothing was %s; answer y, or pass --yes", verb)
 }

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -112,7 +110,7 @@ func (a *app) poisonList() *cobra.Command {
 			return a.print(listing.Messages, func(p page) {
 				p.row("SERVICE", "ID", "TYPE", "SAGA", "FAILED", "ERROR")
 				for _, m := range listing.Messages {
-					p.row(argumentFor(m.Service, m.Queue), m.ID, m.Type, sagaCell(m.Sagas), inspect.Relative(m.Failure.Time), brief(m.Failure.Error, 120))
+					p.row(argumentFor(m.Service, m.Queue), m.ID, m.Type, sagaCell(m.Sagas), inspect.Relative(m.Failure.Time), inspect.Brief(120, m.Failure.Error))
 				}
 			})
 		}),
@@ -128,7 +126,7 @@ func (a *app) printCauses(causes []inspect.Cause) error {
 	return a.print(causes, func(p page) {
 		p.row("CAUSE", "COUNT", "SERVICE", "TYPE", "LATEST", "LATEST ERROR")
 		for _, c := range causes {
-			p.row(c.ID, c.Count, argumentFor(c.Service, c.Queue), c.Type, inspect.Relative(c.Last), brief(c.Example, 120))
+			p.row(c.ID, c.Count, argumentFor(c.Service, c.Queue), c.Type, inspect.Relative(c.Last), inspect.Brief(120, c.Example))
 		}
 	})
 }
@@ -172,23 +170,7 @@ func (a *app) pickOne(ctx context.Context, s selection, args []string) (inspect.
 		refs = append(refs, m.Ref)
 	}
 	if refs = slices.Compact(refs); len(refs) != 1 {
-		return inspect.Message{}, inspect.Invalid("%d messages match: pass one of these refs as the id: %s", len(refs), shorten(strings.Join(refs, " "), 339))
+		return inspect.Message{}, inspect.Invalid("%d messages match: pass one of these refs as the id: %s", len(refs), inspect.Shorten(339, strings.Join(refs, " ")))
 	}
 	return messages[0], nil
-}
-
-func (a *app) confirm(ctx context.Context, question, verb string) error {
-	a.endProgress()
-	fmt.Fprint(os.Stderr, question, " [y/N] ")
-	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
-	if err != nil || !isTerminal(os.Stdin) {
-		fmt.Fprintln(os.Stderr)
-	}
-	switch answer = names.Fold(answer); {
-	case err != nil && !errors.Is(err, io.EOF):
-		return err
-	case answer == "y" || answer == "yes":
-		return nil
-	}
-	return fmt.Errorf("nothing was %s; answer y, or pass --yes", verb)
 }

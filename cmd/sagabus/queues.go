@@ -78,7 +78,7 @@ most. RabbitMQ cannot peek, so there the messages are taken and put at the back.
 					p.row("ID", "TYPE", "SOURCE", "SENT", "BODY")
 				}
 				for _, m := range messages {
-					p.row(m.ID, m.Type, m.Source, inspect.Relative(m.SentAt), shorten(m.BodyError+string(m.Body()), 100))
+					p.row(m.ID, m.Type, m.Source, inspect.Relative(m.SentAt), inspect.Shorten(100, m.BodyError+string(m.Body())))
 				}
 			})
 		}),
@@ -113,7 +113,7 @@ func (p page) message(m inspect.Detail) {
 	const longest = 64 << 10
 	switch body := m.Body(); {
 	case len(body) > longest:
-		p.field("Body", fmt.Sprintf("%s\n(%d bytes; --body prints all)", shorten(string(body), 1000), len(body)))
+		p.field("Body", fmt.Sprintf("%s\n(%d bytes; --body prints all)", inspect.Shorten(1000, string(body)), len(body)))
 	case m.Binary != nil:
 		p.field("Body", hex.Dump(body))
 	default:

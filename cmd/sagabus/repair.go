@@ -88,16 +88,10 @@ func (a *app) confirmRetry(ctx context.Context, o repair.Options, isConfirmed bo
 	return a.confirm(ctx, fmt.Sprintf("The retention period is %s. Retry anyway?", (*span)(&a.retention)), "retried")
 }
 
-func (a *app) warn(warnings []string) {
-	for _, warning := range warnings {
-		a.note("Warning: %s", warning)
-	}
-}
-
 func (a *app) noteErrors(messages []inspect.Message) {
 	errs := inspect.ErrorsOf(messages)
 	for _, e := range errs.Shown {
-		a.note("%7d × %s", e.Count, shorten(e.Text, 200))
+		a.note("%7d × %s", e.Count, inspect.Shorten(200, e.Text))
 	}
 	if errs.Others > 0 {
 		a.note("%7d with other errors", errs.Others)

@@ -86,7 +86,7 @@ func (p page) sagaTable(sagas []inspect.Saga) {
 		} else if len(s.Timeouts) > 0 {
 			note = s.Timeouts[0].Type + " " + inspect.Relative(s.Timeouts[0].Due)
 		}
-		p.row(s.Service, s.Name, s.Key, s.Status, inspect.Relative(s.StartedAt), inspect.Relative(s.UpdatedAt), brief(note, 120))
+		p.row(s.Service, s.Name, s.Key, s.Status, inspect.Relative(s.StartedAt), inspect.Relative(s.UpdatedAt), inspect.Brief(120, note))
 	}
 }
 
@@ -160,12 +160,12 @@ func (p page) timeline(service string, steps []inspect.Step) {
 	for _, step := range steps {
 		var changes []string
 		for _, c := range step.Changes {
-			changes = append(changes, fmt.Sprintf("%s=%s", c.Path, shorten(cmp.Or(c.After, "(gone)"), 60)))
+			changes = append(changes, fmt.Sprintf("%s=%s", c.Path, inspect.Shorten(60, cmp.Or(c.After, "(gone)"))))
 		}
 		message := step.Message.Type
 		if step.Service != service {
 			message += " in " + step.Service
 		}
-		p.row(step.Start.UTC().Format(time.RFC3339), message, outcomeOf(step.Run), brief(cmp.Or(step.Error, strings.Join(changes, " ")), 200))
+		p.row(step.Start.UTC().Format(time.RFC3339), message, outcomeOf(step.Run), inspect.Brief(200, cmp.Or(step.Error, strings.Join(changes, " "))))
 	}
 }

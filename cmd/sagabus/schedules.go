@@ -3,15 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sagabus/sagabus/admin"
 	"github.com/sagabus/sagabus/internal/message/envelope"
-	"github.com/sagabus/sagabus/internal/message/names"
 	"github.com/sagabus/sagabus/internal/ops/inspect"
 	"github.com/sagabus/sagabus/internal/send/recurring"
 )
@@ -35,7 +32,7 @@ Times are in each schedule's own zone. STATUS is one of:
 }
 
 func (a *app) listSchedules(ctx context.Context, services []string) error {
-	schedules, err := admin.New(a.backend, admin.WithServices(a.services...)).Schedules(ctx, services...)
+	schedules, err := a.inspector.Schedules(ctx, services...)
 	if err != nil {
 		return err
 	}
@@ -87,23 +84,17 @@ again. The id that is printed is also that of the conversation, for trace.`,
 				}
 			}
 			due = due.Truncate(time.Second)
-			client := admin.New(a.backend)
-			schedules, err := client.Schedules(ctx, args[0])
+			s, err := a.inspector.Schedule(ctx, args[0], args[1])
 			if err != nil {
 				return err
 			}
-			i := slices.IndexFunc(schedules, func(s admin.Schedule) bool { return s.Name == names.Fold(args[1]) })
-			if i < 0 {
-				return inspect.NotFound("%s has no schedule %.100q: `sagabus schedules` lists them", names.Fold(args[0]), args[1])
-			}
-			s := schedules[i]
 			a.warn(a.risksOfFiring(s, due, dueText != ""))
 			if !isConfirmed {
 				if err := a.confirm(ctx, fmt.Sprintf("Fire %s of %s for %s?", s.Name, s.Service, due.Format(time.RFC3339)), "fired"); err != nil {
 					return err
 				}
 			}
-			id, err := client.FireSchedule(ctx, s.Service, s.Name, due)
+			id, err := a.controller().FireSchedule(ctx, s.Service, s.Name, due)
 			if err != nil {
 				return err
 			}
@@ -116,7 +107,7 @@ again. The id that is printed is also that of the conversation, for trace.`,
 }
 
 // risksOfFiring says how a firing could do the work of a regular tick a second time.
-func (a *app) risksOfFiring(s admin.Schedule, due time.Time, isChosen bool) []string {
+func (a *app) risksOfFiring(s inspect.Schedule, due time.Time, isChosen bool) []string {
 	const isNew = "so this is new work, done in addition to every other tick."
 	if !isChosen {
 		return []string{"There is no --due, " + isNew}

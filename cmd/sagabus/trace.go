@@ -114,7 +114,7 @@ func (p page) trace(t inspect.Trace, withLogs bool) {
 			outcome += ", saga " + r.Saga.Name + " " + r.Saga.Status
 		}
 		if r.Error != "" {
-			outcome += ": " + brief(r.Error, 200)
+			outcome += ": " + inspect.Brief(200, r.Error)
 		}
 		if r.Fate != "" {
 			outcome += " [" + fateOf(r) + "]"

@@ -1,7 +1,9 @@
 package acceptance
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +18,7 @@ import (
 	"github.com/sagabus/sagabus/handlers"
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/test/internal/rig"
+	"github.com/sagabus/sagabus/transport"
 )
 
 func keyStatus(r *rig.Rig, id string) admin.KeyStatus {
@@ -45,7 +48,108 @@ func (b racedBlobs) Put(ctx context.Context, k claimcheck.Key, content io.Reader
 	return b.Store.Put(ctx, k, content)
 }
 
+// lateBlobs lets someone else act when a blob has been uploaded, and has yet to appear.
+type lateBlobs racedBlobs
+
+func (b lateBlobs) Put(ctx context.Context, k claimcheck.Key, content io.Reader) error {
+	whole, err := io.ReadAll(content)
+	if err != nil {
+		return err
+	}
+	b.meanwhile()
+	return b.Store.Put(ctx, k, bytes.NewReader(whole))
+}
+
+// resealAround starts a removal at the last moment of a reseal, and waits for both.
+func resealAround(r *rig.Rig, remove func() error, isRemoved func() bool) {
+	resealer, removed, resealed := r.Keyed("new", "old"), make(chan struct{}), make(chan error, 1)
+	uploaded := make(chan struct{})
+	b := resealer.Storage()
+	b.Blobs = lateBlobs{b.Blobs, b.Blobs.(claimcheck.Lister), sync.OnceFunc(func() {
+		close(uploaded)
+		select {
+		case <-removed:
+		case <-r.Context().Done():
+		}
+	})}
+	go func() {
+		_, err := admin.New(resealer.Backend()).Reseal(r.Context())
+		resealed <- err
+	}()
+	select {
+	case <-uploaded:
+	case err := <-resealed:
+		r.Fatal("the reseal wrote no blob", err)
+	}
+	returned := make(chan error, 1)
+	go func() { returned <- remove() }()
+	r.Eventually("the removal", isRemoved)
+	close(removed)
+	r.Must(errors.Join(<-resealed, <-returned))
+	rig.Equal(r, "it is still removed", isRemoved(), true)
+}
+
 var _ = scenarios(
+	rig.Scenario{Name: "encryption: a reseal brings back no blob that was deleted, erased or consumed", Run: func(r *rig.Rig) {
+		old, rotated := r.Keyed("old"), r.Keyed("new", "old")
+		r.Must(old.Backend().PutBlob(r.Context(), "letters/a", strings.NewReader("first")))
+		resealAround(r, func() error { return rotated.Backend().DeleteBlob(r.Context(), "letters/a") }, func() bool {
+			_, err := readSecretFile(r, rotated.Backend(), "letters/a")
+			return errors.Is(err, claimcheck.ErrNotFound)
+		})
+
+		hasNoLiveBlob := func() bool {
+			live, _ := r.Blobs()
+			return len(live) == 0
+		}
+		c := sagaService(old, sagaQuiet)
+		sagaInvoke(r, c, sagaStart{"a", secretLarge})
+		r.Stop(c)
+		ops := admin.New(rotated.Backend())
+		state, _ := r.Blobs()
+		resealAround(r, func() error { return ops.EraseSaga(r.Context(), "orders", "order", "a") }, func() bool {
+			live, _ := r.Blobs() // terminating the run moves its state to another blob first
+			return !slices.Contains(live, state[0])
+		})
+		rig.Equal(r, "all blobs of the saga are gone", hasNoLiveBlob(), true)
+
+		old.Send(secretNote{secretLarge}, "notes")
+		wire, notes := r.Take("notes", 1)[0], rotated.Container("notes")
+		rig.Collect[secretNote](notes)
+		resealAround(r, func() error { return notes.Handle(r.Context(), wire) }, hasNoLiveBlob)
+		r.Stop(notes)
+	}},
+
+	rig.Scenario{Name: "encryption: an old key stays while someone holds a poison message", Run: func(r *rig.Rig) {
+		old, rotated := r.Keyed("old"), r.Keyed("new", "old")
+		failing := old.Container("failing")
+		handlers.RegisterFunc(failing, func(context.Context, *bus.Bus, secretNote) error { return bus.Permanent(errors.New("the reason")) })
+		old.Send(secretNote{"poison"}, "failing")
+		r.Start(failing)
+		r.Eventually("the failure", func() bool { return failing.Stats().Poisoned == 1 })
+		r.Stop(failing)
+		uses, err := ledger.KeyUses(r.Context(), r.Storage())
+		r.Must(err)
+		for _, use := range uses { // as two days later
+			use.At = use.At.Add(-48 * time.Hour)
+			payload, err := json.Marshal(use)
+			r.Must(err)
+			_, err = ledger.KeysShard(r.Storage()).Write(r.Context(), ledger.Record{Key: ledger.Key("use", use.Key, string(use.Where), ledger.Escape(use.Name)), Payload: payload}.Overwrite())
+			r.Must(err)
+		}
+		reader := r.Listen("failing-poison", time.Minute)
+		var held []transport.Delivery
+		r.Eventually("the poison message", func() bool {
+			held, err = reader.Receive(r.Context(), 1, 100*time.Millisecond)
+			return err == nil && len(held) == 1
+		})
+		rig.Equal(r, "the key can go after a reseal", reseal(rotated).Keys[1].CanGo, false)
+		rig.Equal(r, "the key can go by its status", keyStatus(rotated, "old").CanGo, false)
+		r.Must(errors.Join(held[0].Lease.Requeue(r.Context(), nil, 0), reader.Close()))
+		r.Eventually("the key to be free", func() bool { return reseal(rotated).Keys[1].CanGo })
+		rig.Equal(r, "the poison message", string(r.Keyed("new").Poison("failing", 1)[0].Data), `{"Text":"poison"}`)
+	}},
+
 	rig.Scenario{Name: "encryption: after a reseal the new key alone finishes all work, clear or old", Run: func(r *rig.Rig) {
 		for name, before := range map[string]*rig.Rig{"clear": r, "old": r.Keyed("old")} {
 			c := sagaService(before, sagaQuiet)

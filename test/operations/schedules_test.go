@@ -30,6 +30,7 @@ func listsAndFiresSchedules(s shell) {
 	rig.Equal(s.Rig, "the id of the second firing", got.Await(s.Rig, 2)[1].ID, fired.ID)
 	s.says(3, "schedules biling", "there is no queue")
 	s.says(3, "schedules fire billing invoice", "has no schedule")
+	s.says(3, "schedules fire archive nightly --services archive", "has no schedule")
 	s.says(2, "schedules fire billing invoices --due 2030-01-31", "with its offset")
 	s.Stop(c)
 	s.says(0, "schedules billing", "stopped")

@@ -26,8 +26,9 @@ func init() {
 
 // Open connects to the database at a URL, and creates or migrates the schema
 // unless the settings forbid creating. It refuses the schema of a newer Sagabus.
-// The result is also a [transport.Lister], a [transport.Peeker] and a
-// [transport.Joiner]. Bodies may have 256 KiB, and delays any length.
+// The result is also a [transport.Lister], [transport.Peeker], [transport.Scanner],
+// [transport.Surveyor], [transport.DelayReader] and [transport.Joiner].
+// Bodies may have 256 KiB, and delays any length.
 func Open(ctx context.Context, url string, s transport.Settings) (transport.Transport, error) {
 	db, err := pgdb.Open(ctx, url, s)
 	if err != nil {

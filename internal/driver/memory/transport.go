@@ -1,7 +1,7 @@
-// Package memory holds drivers that keep everything in memory, for tests. They
-// start no goroutine and wait only on channels and timers, so they work inside
-// a testing/synctest bubble. Closing one does nothing: it stands for a server,
-// which outlives its clients.
+// Package memory holds drivers that keep everything in memory, for tests and for a
+// process that has no back end or no store. They start no goroutine and wait only on
+// channels and timers, so they work inside a testing/synctest bubble. Closing one does
+// nothing: it stands for a server, which outlives its clients.
 package memory
 
 import (

@@ -43,7 +43,7 @@ var (
 	Postgres = &Dialect{
 		OwnName: "SELECT current_database() || '.' || current_schema()",
 		Name:    "postgres", LongestValue: 500 << 20, insertNew: "INSERT INTO %s ON CONFLICT DO NOTHING",
-		// The trigger in postgres.sql reads this setting at the commit.
+		// The trigger in schema/1-postgres.sql reads this setting at the commit.
 		MarkSession: `(SELECT s FROM (VALUES (?::bigint)) v(s) WHERE set_config('sagabus.sessions',
 			(coalesce(nullif(current_setting('sagabus.sessions', true), ''), '0')::bigint | (1::bigint << (s & 63)::int))::text, true) <> '')`,
 		// The tables swing between empty and huge faster than their statistics follow, so

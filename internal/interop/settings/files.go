@@ -26,12 +26,9 @@ var position = regexp.MustCompile(`line \d+, column \d+`)
 // Parse reads JSON as Visual Studio saves it: perhaps with a byte-order mark,
 // comments and trailing commas. A missing or blank file gives nil.
 func Parse(path string) (*hujson.Value, error) {
-	text, err := os.ReadFile(path)
+	text, err := readText(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	}
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text)
 	}
 	if err != nil || len(bytes.TrimSpace(text)) == 0 {
 		return nil, err
@@ -44,6 +41,14 @@ func Parse(path string) (*hujson.Value, error) {
 		return nil, fmt.Errorf("%s holds no JSON object: put its settings in { }", path)
 	}
 	return &root, nil
+}
+
+func readText(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text)
+	}
+	return text, err
 }
 
 func readFile(path string) (layer, error) {

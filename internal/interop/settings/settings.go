@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -31,18 +32,30 @@ type Settings struct{ layers []layer }
 
 // Load reads the environment and the settings files of a folder. A file may be
 // missing, but one that is there must be readable.
-func Load(dir string) (*Settings, error) {
+func Load(dir string) (*Settings, error) { return loadLayers(dir, func(string) bool { return true }) }
+
+// LoadFor is Load for a program that wants only some keys, and may not know of the files.
+// It passes over a file that is broken, unless that names one of the keys.
+func LoadFor(dir string, keys ...string) (*Settings, error) {
+	return loadLayers(dir, func(path string) bool {
+		text, _ := readText(path) // what cannot be read names nothing
+		return slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(fold(string(text)), fold(key)) })
+	})
+}
+
+func loadLayers(dir string, isNeeded func(path string) bool) (*Settings, error) {
 	s := &Settings{layers: []layer{environment()}}
 	files := []string{localFile}
 	if stage := s.Get("DOTNET_ENVIRONMENT", "ASPNETCORE_ENVIRONMENT", "AZURE_FUNCTIONS_ENVIRONMENT").Value; stage != "" {
 		files = append(files, "appsettings."+stage+".json")
 	}
 	for _, name := range append(files, "appsettings.json", hostFile) {
-		l, err := readFile(filepath.Join(dir, name))
-		if err != nil {
+		path := filepath.Join(dir, name)
+		if l, err := readFile(path); err == nil {
+			s.layers = append(s.layers, l)
+		} else if isNeeded(path) {
 			return nil, err
 		}
-		s.layers = append(s.layers, l)
 	}
 	return s, nil
 }

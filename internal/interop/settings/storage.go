@@ -11,6 +11,9 @@ import (
 // HostStorage names the storage connection of Functions and WebJobs.
 const HostStorage = "AzureWebJobsStorage"
 
+// DefaultFile is the back end when nothing names one.
+const DefaultFile = ".sagabus/bus.db"
+
 // Connection is where a back end is. Its Value is empty if nothing says.
 type Connection struct {
 	Setting

@@ -87,7 +87,7 @@ func writePart(out *jsontext.Encoder, part any) (err error) {
 	case p.isCanonical:
 		text, err = protobuf.Write(part)
 	case p.Type == reflect.TypeFor[json.Number]():
-		text, err = marshalStandard(part)
+		text, err = Standard(part)
 	default:
 		return errors.ErrUnsupported
 	}

@@ -14,11 +14,11 @@ func marshal(value any) ([]byte, error) {
 	if planOf(reflect.TypeOf(value)).holdsCanonical() {
 		return jsonv2.Marshal(value, writeCanonical)
 	}
-	return marshalStandard(value)
+	return Standard(value)
 }
 
-// marshalStandard leaves out the HTML escapes, which would make some bodies six times their size.
-func marshalStandard(value any) ([]byte, error) {
+// Standard is json.Marshal without the HTML escapes, which would make some bodies six times their size.
+func Standard(value any) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)

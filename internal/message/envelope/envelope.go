@@ -164,3 +164,11 @@ func (e *Envelope) SetBody(body []byte) {
 	e.Data, e.Binary = body, !codec.IsJSON(body)
 	e.DataRef, e.DataSize, e.Encoding, e.sealed = "", 0, "", nil
 }
+
+// IsOwn reports whether a message has one of the bus's own types. Those include the types
+// that wrap a user's plain or unreadable message.
+func (e *Envelope) IsOwn() bool { return strings.HasPrefix(e.Type, "sagabus.") }
+
+// IsNotice reports a message that only wakes those that wait in the store. It holds no more
+// than a session's key or ids, and is never sealed, so that every build can read it.
+func (e *Envelope) IsNotice() bool { return e.Type == TypeSessionTurn || e.Type == TypeLimitTurn }

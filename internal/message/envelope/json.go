@@ -1,26 +1,19 @@
 package envelope
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
+
+	"github.com/sagabus/sagabus/internal/message/codec"
 )
 
 // Encode is json.Marshal without the HTML escapes, which would make some
 // bodies six times their size.
-func Encode(value any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return nil, err
-	}
-	return out.Bytes()[:out.Len()-1], nil
-}
+func Encode(value any) ([]byte, error) { return codec.Standard(value) }
 
 var onePass = jsonv2.JoinOptions(
 	jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false),

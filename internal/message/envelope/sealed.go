@@ -97,7 +97,7 @@ func (e *Envelope) Wire(keys *seal.Ring) ([]byte, error) {
 	if !keys.IsSealing() {
 		keys = out.openedWith
 	}
-	if !keys.IsSealing() || !e.NeedsSealing() {
+	if !keys.IsSealing() || e.IsNotice() {
 		return out.marshal(e.Session != "") // a session's messages wait in records
 	}
 	if err := out.seal(keys); err != nil {
@@ -105,10 +105,6 @@ func (e *Envelope) Wire(keys *seal.Ring) ([]byte, error) {
 	}
 	return out.marshal(false)
 }
-
-// NeedsSealing is false for a session's notice. It holds only the session's key, and
-// every build must be able to read it. A limit's notice holds only ids.
-func (e *Envelope) NeedsSealing() bool { return e.Type != TypeSessionTurn && e.Type != TypeLimitTurn }
 
 // seal changes nothing that the envelope shares with its copies.
 func (e *Envelope) seal(keys *seal.Ring) (err error) {

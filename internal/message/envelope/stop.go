@@ -1,10 +1,5 @@
 package envelope
 
-import "strings"
-
-// IsOwn reports whether a message has one of the bus's own types.
-func (e *Envelope) IsOwn() bool { return strings.HasPrefix(e.Type, "sagabus.") }
-
 // TypeStop carries a [Stop] to the saga run that its envelope is addressed to.
 const TypeStop = "sagabus.Stop"
 

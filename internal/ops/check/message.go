@@ -34,19 +34,14 @@ func (c *checker) checkBytes(ctx context.Context, place string, d transport.Deli
 		c.count(place)
 		c.find(place, DoesNotDecode, envelope.TypeUnreadable, d.ID, err)
 		return nil
-	case isForTheBus(e):
-		return nil
+	case e.IsNotice():
+		return nil // its messages are checked in the store
 	case place == poisoned && e.Failure != nil && cmp.Or(e.Failure.Service, c.Service) != c.Service:
 		return nil // another service shares the poison queue
 	case c.build.Jobs != nil:
 		return c.checkMessage(ctx, place, e, jobs.ID(e))
 	}
 	return c.checkMessage(ctx, place, e, cmp.Or(e.ID, d.ID))
-}
-
-// isForTheBus reports a notice of messages that wait in the store, where they are checked.
-func isForTheBus(e *envelope.Envelope) bool {
-	return e.Type == envelope.TypeSessionTurn || e.Type == envelope.TypeLimitTurn
 }
 
 func (c *checker) checkMessage(ctx context.Context, place string, e *envelope.Envelope, example string) error {

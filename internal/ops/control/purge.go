@@ -160,9 +160,7 @@ func (p *purge) settle(ctx context.Context, wire []byte, take func(context.Conte
 		if stays {
 			p.withdrawn.Add(1)
 		}
-		if done := int(p.removed.Add(1)); p.progress != nil {
-			p.progress(p.worker.Queue, done, max(done, p.total))
-		}
+		p.progress.Report(p.worker.Queue, int(p.removed.Add(1)), p.total)
 	}
 	return err == nil, err
 }

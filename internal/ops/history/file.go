@@ -16,7 +16,7 @@ import (
 )
 
 // Put stores records at once, with the default settings, and gives each an ID
-// if it has none. It is for filling a history without running a service.
+// if it has none. Tests fill a history with it, without running a service.
 func Put(ctx context.Context, b *storage.Backend, records ...Record) error {
 	f := newFiler(b, Defaults())
 	entries := make([]entry, len(records))

@@ -9,7 +9,7 @@ import (
 	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
-const owner = "~history"
+const owner = ledger.HistoryOwner
 
 // The second part of a row key. The first three end in a record's id.
 const (

@@ -3,10 +3,7 @@ package history
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
@@ -34,7 +31,7 @@ func Conversation(ctx context.Context, b *storage.Backend, correlationID string,
 func Page(ctx context.Context, b *storage.Backend, correlationID, before string, limit int) ([]Record, error) {
 	from, to := ledger.Under(conversationPrefix(correlationID))
 	if before != "" {
-		if !isPart(before) {
+		if !ledger.IsPart(before) {
 			return nil, nil
 		}
 		from = ledger.After(from + before)
@@ -51,7 +48,7 @@ func Page(ctx context.Context, b *storage.Backend, correlationID, before string,
 // they were part of, oldest first. The instance is the key as ledger.Escape
 // writes it.
 func Instance(ctx context.Context, b *storage.Backend, service, saga, instance string, limit int) ([]Record, error) {
-	if !isPart(instance) {
+	if !ledger.IsPart(instance) {
 		return nil, nil
 	}
 	from, to := ledger.Under(instancePrefix(service, saga, instance))
@@ -59,15 +56,11 @@ func Instance(ctx context.Context, b *storage.Backend, service, saga, instance s
 	if err != nil {
 		return nil, err
 	}
-	loads, ctx := errgroup.WithContext(ctx)
-	loads.SetLimit(16)
-	for i, index := range rows {
-		loads.Go(func() (err error) {
-			rows[i].Record, err = index.Shard.Tolerant().Load(ctx, string(index.Payload))
-			return err
-		})
-	}
-	if err := loads.Wait(); err != nil {
+	err = storage.SideBySide(ctx, b.Parallel, len(rows), func(ctx context.Context, i int) (err error) {
+		rows[i].Record, err = rows[i].Shard.Tolerant().Load(ctx, string(rows[i].Payload))
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	slices.Reverse(rows)
@@ -89,7 +82,7 @@ func Recent(ctx context.Context, b *storage.Backend, service string, q Query) ([
 	prefix, to := ledger.Under(servicePrefix(service))
 	from := prefix
 	if q.Before != "" {
-		if !isPart(q.Before) {
+		if !ledger.IsPart(q.Before) {
 			return nil, nil
 		}
 		from = ledger.After(prefix + q.Before)
@@ -106,7 +99,7 @@ func Recent(ctx context.Context, b *storage.Backend, service string, q Query) ([
 
 // Load returns one run, or nil.
 func Load(ctx context.Context, b *storage.Backend, correlationID, id string) (*Record, error) {
-	if !b.HasStore() || !isPart(id) {
+	if !b.HasStore() || !ledger.IsPart(id) {
 		return nil, nil
 	}
 	stored, err := shardOf(b, correlationID).Tolerant().Load(ctx, ledger.Key(conversationPrefix(correlationID), id))
@@ -115,11 +108,6 @@ func Load(ctx context.Context, b *storage.Backend, correlationID, id string) (*R
 	}
 	r, err := recordIn(stored)
 	return &r, err
-}
-
-// isPart reports whether text from outside could be one part of a row key.
-func isPart(text string) bool {
-	return len(text) <= 110 && ledger.IsKey(text) && !strings.Contains(text, ":")
 }
 
 // latest returns the first rows of a range, whose keys count time down.

@@ -132,7 +132,7 @@ func (in *Inspector) checkBlobs(ctx context.Context) []Check {
 	if readErr == nil && !bytes.Equal(content, []byte(blob)) {
 		readErr = errors.New("it came back changed")
 	}
-	if err := errors.Join(readErr, in.backend.DeleteBlob(ctx, blob)); err != nil {
+	if err := errors.Join(readErr, in.backend.Blobs.Delete(ctx, in.backend.Blob(blob))); err != nil {
 		return failed(name, "read and delete a blob", err)
 	}
 	return []Check{{name, OK, "wrote, read and deleted a blob"}}

@@ -10,8 +10,6 @@ import (
 	"fmt"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/sagabus/sagabus/internal/message/names"
 	"github.com/sagabus/sagabus/internal/store/browse"
 	"github.com/sagabus/sagabus/internal/store/storage"
@@ -71,15 +69,10 @@ func (in *Inspector) serviceName(name string) (string, error) {
 // each maps items to results, sixteen at a time, and stops at the first error.
 func each[T, R any](ctx context.Context, items []T, f func(context.Context, T) (R, error)) ([]R, error) {
 	results := make([]R, len(items))
-	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(16)
-	for i, item := range items {
-		calls.Go(func() (err error) {
-			results[i], err = f(ctx, item)
-			return err
-		})
-	}
-	return results, calls.Wait()
+	return results, storage.SideBySide(ctx, 16, len(items), func(ctx context.Context, i int) (err error) {
+		results[i], err = f(ctx, items[i])
+		return err
+	})
 }
 
 // Sweep is browse.Sweep, one at a time for each queue.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/sagabus/sagabus/internal/message/seal"
 	"github.com/sagabus/sagabus/internal/run/sagas"
@@ -104,7 +103,7 @@ func (l *SagaLink) fill(state *sagas.State) {
 func (m Message) IsOfEndedSaga() bool {
 	// The bus's own messages, such as receipts, do no harm and may be what a saga lacks.
 	i := slices.IndexFunc(m.Sagas, func(l SagaLink) bool { return l.Run != "" })
-	if i < 0 || strings.HasPrefix(m.Type, "sagabus.") {
+	if i < 0 || m.envelope.IsOwn() {
 		return false
 	}
 	status := m.Sagas[i].Status

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -102,4 +103,18 @@ func CountWhere[T any](items []T, holds func(T) bool) (n int) {
 		}
 	}
 	return n
+}
+
+// Shorten cuts a text after so many characters, and shows that it did.
+func Shorten(length int, text string) string {
+	if short := fmt.Sprintf("%.*s", length, text); len(short) < len(text) {
+		return short + "…"
+	}
+	return text
+}
+
+// Brief shortens an error, and leaves out a panic's stack.
+func Brief(length int, failure string) string {
+	failure, _, _ = strings.Cut(failure, "\ngoroutine ")
+	return Shorten(length, failure)
 }

@@ -55,7 +55,7 @@ func (w *walk) blobs(ctx context.Context, named []string) error {
 		calls.SetLimit(parallelBlobs)
 		for i := 0; i < len(all) && going.Err() == nil; i++ {
 			calls.Go(func() error { return w.blob(going, container, all[i]) })
-			w.progress("the container "+container, i+1, len(all))
+			w.Progress.Report("the container "+container, i+1, len(all))
 		}
 		if err := errors.Join(calls.Wait(), ctx.Err()); err != nil {
 			return fmt.Errorf("the container %s: %w", w.Queue(container), err)

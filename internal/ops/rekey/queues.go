@@ -31,18 +31,20 @@ const (
 type queue struct {
 	name, service string
 	isPoison      bool
+	// fillers are all the services that have it as their poison queue.
+	fillers []string
 }
 
 func (w *walk) queues(ctx context.Context, services []inspect.Service) error {
 	var known []string
-	poisonOf := map[string]string{}
+	poisonOf := map[string][]string{}
 	for _, s := range services {
-		known, poisonOf[s.PoisonQueue] = append(known, s.Name, s.PoisonQueue), s.Name
+		known, poisonOf[s.PoisonQueue] = append(known, s.Name, s.PoisonQueue), append(poisonOf[s.PoisonQueue], s.Name)
 	}
 	for _, name := range w.places(ledger.InQueue, known) {
 		q := queue{name: name, service: name}
-		if service, isPoison := poisonOf[name]; isPoison {
-			q.service, q.isPoison = service, true
+		if fillers, isPoison := poisonOf[name]; isPoison {
+			q.service, q.isPoison, q.fillers = fillers[len(fillers)-1], true, fillers
 		}
 		if err := w.queue(ctx, q); err != nil && !errors.Is(err, transport.ErrQueueNotFound) {
 			return fmt.Errorf("the queue %s: %w", w.Queue(name), err)
@@ -59,11 +61,7 @@ func (w *walk) queue(ctx context.Context, q queue) error {
 	}
 	peeker, peeks := w.Transport.(transport.Peeker)
 	if !peeks {
-		w.mayHide = true // such a broker may not even count what is delayed
-		if counts.Total == 0 || names.IsTemporary(q.name) || w.isShared(q) {
-			return nil
-		}
-		return w.sweep(ctx, q, counts.Total)
+		return w.queueWithoutPeek(ctx, q, counts.Total)
 	}
 	head, err := peeker.Peek(ctx, w.Queue(q.name), min(counts.Total+browse.BatchSize, deepestPeek))
 	if err != nil {
@@ -74,15 +72,43 @@ func (w *walk) queue(ctx context.Context, q queue) error {
 	// The account may hold queues of other programs, which a sweep would disturb.
 	isOurs := q.isPoison || w.hasSealedIn(q) || slices.ContainsFunc(head, func(d transport.Delivery) bool { return foreign.IsOurs(d.Body) })
 	if !names.IsTemporary(q.name) && (hasStale || !isWhole && isOurs && (w.Reseal || q.isPoison)) {
-		return w.sweep(ctx, q, counts.Total)
+		_, err := w.sweep(ctx, q, counts.Total)
+		return err
 	}
 	for _, d := range head {
 		w.countMessage(q, w.read(d))
 	}
-	if w.mayHide = w.mayHide || len(head) < counts.Total; !isWhole && isOurs {
+	if w.noteHidden(q, counts.Total-len(head)); !isWhole && isOurs {
 		w.noteUnseen("only the first %d messages of %s can be seen without taking them: let it drain, or run `sagabus keys reseal`", len(head), q.name)
 	}
 	return nil
+}
+
+// queueWithoutPeek is for a broker that may count neither what is delayed nor what someone
+// holds. Only the records of failures then show that a poison message was not seen.
+func (w *walk) queueWithoutPeek(ctx context.Context, q queue, total int) (err error) {
+	if w.mayHide = true; names.IsTemporary(q.name) || w.isShared(q) {
+		return nil
+	}
+	seen := 0
+	if total > 0 {
+		if seen, err = w.sweep(ctx, q, total); err != nil {
+			return err
+		}
+	}
+	recorded, err := failures.CountPoisoned(ctx, w.Backend, q.fillers...)
+	if recorded > seen {
+		w.noteUnseen("%s showed %d of %d recorded poison messages: try again when nobody reads it, or empty it and let its service tidy the records", q.name, seen, recorded)
+	}
+	return err
+}
+
+// noteHidden takes the number of messages that were counted and not seen. A service puts
+// its own back under the first key within a day, but nobody does that in a poison queue.
+func (w *walk) noteHidden(q queue, hidden int) {
+	if w.mayHide = w.mayHide || hidden > 0; hidden > 0 && q.isPoison {
+		w.noteUnseen("someone else is reading %s: try again", q.name)
+	}
 }
 
 func (w *walk) hasSealedIn(q queue) bool {
@@ -106,7 +132,7 @@ func (w *walk) read(d transport.Delivery) (m found) {
 	if err != nil || !foreign.IsOurs(d.Body) {
 		return m
 	}
-	m.envelope, m.isNotice = e, !e.NeedsSealing()
+	m.envelope, m.isNotice = e, e.IsNotice()
 	m.key, _ = e.SealedWith() // opening a damaged one reports it
 	m.isStale = !m.isNotice && w.isStale(m.key)
 	return m
@@ -118,8 +144,8 @@ func (w *walk) countMessage(q queue, m found) {
 	}
 }
 
-func (w *walk) sweep(ctx context.Context, q queue, total int) error {
-	done, heldBytes := 0, 0
+func (w *walk) sweep(ctx context.Context, q queue, total int) (done int, err error) {
+	heldBytes := 0
 	unseen, err := browse.Sweep(ctx, w.Backend, q.name, math.MaxInt, func(s *browse.Sweeper, batch []transport.Delivery) bool {
 		for _, d := range batch {
 			m := w.read(d)
@@ -134,13 +160,15 @@ func (w *walk) sweep(ctx context.Context, q queue, total int) error {
 			s.Hold(d)
 		}
 		done += len(batch)
-		w.progress("the queue "+q.name, done, total)
+		w.Progress.Report("the queue "+q.name, done, total)
 		return heldBytes < mostHeldBytes
 	})
-	if w.mayHide = w.mayHide || unseen > 0; heldBytes >= mostHeldBytes {
+	if heldBytes >= mostHeldBytes {
 		w.noteUnseen("only the first %d messages of %s were read: let it drain", done, q.name)
+	} else {
+		w.noteHidden(q, unseen)
 	}
-	return err
+	return done, err
 }
 
 // rewriting is a lease whose message goes back changed when the sweep ends.

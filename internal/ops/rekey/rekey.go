@@ -129,9 +129,3 @@ func (w *walk) noteUnseen(format string, args ...any) {
 	defer w.mu.Unlock()
 	w.report.Unseen = append(w.report.Unseen, fmt.Sprintf(format, args...))
 }
-
-func (w *walk) progress(place string, done, total int) {
-	if w.Progress != nil {
-		w.Progress(place, done, max(done, total))
-	}
-}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,14 +16,11 @@ import (
 	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
-// sharedOwners may hold data from before there were keys, and so before any record of their use.
-var sharedOwners = []string{"~history", "~failures", "~services"}
-
 func (w *walk) rows(ctx context.Context, services []inspect.Service) error {
 	if !w.HasStore() {
 		return nil
 	}
-	owners := append([]string{}, sharedOwners...)
+	owners := slices.Clone(ledger.SharedOwners)
 	for _, s := range services {
 		owners = append(owners, s.Name, s.PoisonQueue) // a poison queue's reader is a service too
 	}
@@ -55,7 +53,7 @@ func (w *walk) shard(ctx context.Context, shard ledger.Shard, done *int) error {
 			return err
 		}
 		from, *done = ledger.After(page[len(page)-1].Key), *done+len(page)
-		w.progress("the rows of "+shard.Owner, *done, 0)
+		w.Progress.Report("the rows of "+shard.Owner, *done, 0)
 	}
 }
 

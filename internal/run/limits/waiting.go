@@ -78,8 +78,7 @@ func Purge(ctx context.Context, b *storage.Backend, service string, drop func(wi
 func Erase(ctx context.Context, b *storage.Backend, service string) error {
 	_, err := Purge(ctx, b, service, func(wire []byte) (isKept bool, _ error) {
 		if e, err := envelope.Parse(wire); err == nil {
-			blob, _ := bodies.BlobOf(e)
-			b.Discard(ctx, blob)
+			bodies.Discard(ctx, b, e)
 		}
 		return false, nil
 	})

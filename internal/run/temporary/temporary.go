@@ -123,8 +123,7 @@ func (q Queue) discardBlobs(ctx context.Context, b *storage.Backend) error {
 		}
 		for _, d := range batch {
 			if e, err := envelope.Parse(d.Body); err == nil {
-				blob, _ := bodies.BlobOf(e)
-				b.Discard(ctx, blob)
+				bodies.Discard(ctx, b, e)
 			}
 			if err := d.Lease.Ack(ctx); err != nil {
 				return err

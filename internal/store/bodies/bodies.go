@@ -168,7 +168,7 @@ func IsConsumed(content []byte) bool { return bytes.HasPrefix(content, []byte(co
 // Empty replaces a blob with a small mark. Deleting it would make a duplicate
 // look like a message whose body was lost. The mark is never sealed.
 func Empty(ctx context.Context, b *storage.Backend, name string) error {
-	return b.Retry(ctx, func() error { return b.Blobs.Put(ctx, b.Blob(name), strings.NewReader(consumedMark+"1")) })
+	return ledger.WipeBlob(ctx, b, b.Blob(name), func() error { return b.Blobs.Put(ctx, b.Blob(name), strings.NewReader(consumedMark+"1")) })
 }
 
 // Consume frees the blob of a message that the service is done with, and has
@@ -184,4 +184,18 @@ func Consume(ctx context.Context, b *storage.Backend, service string, e *envelop
 	shard := ledger.For(b, service, name)
 	_, err := shard.Write(ctx, shard.Retain(ledger.Expiry{Blobs: []string{name}}))
 	return err
+}
+
+// Discard deletes the blob, if any, of a message that nobody will read. A failure only
+// wastes space, so it is logged and not returned.
+func Discard(ctx context.Context, b *storage.Backend, e *envelope.Envelope) {
+	name, ours := BlobOf(e)
+	if !ours {
+		return
+	}
+	ctx, cancel := storage.CleanupContext(ctx)
+	defer cancel()
+	if err := ledger.DeleteBlob(ctx, b, b.Blob(name)); err != nil {
+		b.Logger.Warn("an unused blob could not be deleted", "blob", name, "error", err)
+	}
 }

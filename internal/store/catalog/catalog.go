@@ -19,7 +19,7 @@ type Service struct {
 	PoisonQueue string `json:"poisonQueue"`
 }
 
-func shard(b *storage.Backend) ledger.Shard { return ledger.All(b, "~services")[0] }
+func shard(b *storage.Backend) ledger.Shard { return ledger.All(b, ledger.ServicesOwner)[0] }
 
 // Announce records a service, unless the transport's list of queues says it all.
 // Nothing that the bus does depends on that, so a failure is only logged.

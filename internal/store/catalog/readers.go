@@ -59,6 +59,15 @@ func Withdraw(ctx context.Context, b *storage.Backend, service, process string) 
 	return shard(b).Remove(ctx, ledger.Key(ledger.Reader, service, process))
 }
 
+// LastRead returns when a process of the service was last live, or zero for never.
+func LastRead(ctx context.Context, b *storage.Backend, service string) (last time.Time, err error) {
+	record, err := shard(b).Load(ctx, ledger.Key(ledger.Reader, service))
+	if err == nil && record.Exists() {
+		err = record.Decode(&last)
+	}
+	return last, err
+}
+
 // Readers are the processes of a service that were live at one moment.
 type Readers struct {
 	live   []Reader
@@ -88,6 +97,9 @@ func LiveReaders(ctx context.Context, b *storage.Backend, service string) (*Read
 
 // Age returns how long ago the processes were listed.
 func (r *Readers) Age() time.Duration { return time.Since(r.listed) }
+
+// Any reports whether the service has a live process.
+func (r *Readers) Any() bool { return len(r.live) > 0 }
 
 // Handle reports whether any of them has a handler for the type whose name fits.
 func (r *Readers) Handle(messageType string, fits func(handler string) bool) bool {

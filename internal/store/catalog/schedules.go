@@ -1,10 +1,8 @@
 package catalog
 
 import (
-	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
@@ -27,18 +25,6 @@ func (s Schedules) seen(service string, now []byte) (rows []ledger.Record) {
 	}
 	return rows
 }
-
-// LastRead returns when a process of the service was last live, or zero for never.
-func LastRead(ctx context.Context, b *storage.Backend, service string) (last time.Time, err error) {
-	record, err := shard(b).Load(ctx, ledger.Key(ledger.Reader, service))
-	if err == nil && record.Exists() {
-		err = record.Decode(&last)
-	}
-	return last, err
-}
-
-// Any reports whether the service has a live process.
-func (r *Readers) Any() bool { return len(r.live) > 0 }
 
 // Definitions returns what each process that has a schedule says of it.
 func (r *Readers) Definitions(schedule string) (definitions []string) {

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/internal/store/ledger"
@@ -34,7 +32,8 @@ func Put(r Record, isLikelyNew bool) Change {
 	}}
 }
 
-// Postpone is for a message that went back to its queue with no new failure.
+// Postpone is for a message that went back to its queue with no new failure. A poison
+// record goes, since its message is back in its service's queue.
 func Postpone(id string, until time.Time) Change {
 	return Change{id: id, edit: func(stored *Record) *Record {
 		if stored == nil || stored.State == Poisoned {
@@ -109,10 +108,10 @@ const (
 	mostConflicts = 100
 )
 
-// applySome writes the first few changes, and returns how many that are.
+// applySome writes the first few changes, and returns how many they are.
 func applySome(ctx context.Context, s ledger.Shard, changes []Change) (done int, err error) {
 	rows := make([]ledger.Record, len(changes))
-	err = sideBySide(ctx, s, len(changes), func(ctx context.Context, i int) (err error) {
+	err = storage.SideBySide(ctx, s.Parallel, len(changes), func(ctx context.Context, i int) (err error) {
 		if rows[i].Key = recordKey(changes[i].id); !changes[i].isLikelyNew {
 			rows[i], err = s.Load(ctx, rows[i].Key)
 		}
@@ -132,15 +131,6 @@ func applySome(ctx context.Context, s ledger.Shard, changes []Change) (done int,
 		}
 	}
 	return done, w.commit(ctx, s)
-}
-
-func sideBySide(ctx context.Context, s ledger.Shard, n int, do func(context.Context, int) error) error {
-	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(s.Parallel)
-	for i := range n {
-		calls.Go(func() error { return do(ctx, i) })
-	}
-	return calls.Wait()
 }
 
 // write gathers the operations of some changes.
@@ -190,7 +180,7 @@ func (w *write) commit(ctx context.Context, s ledger.Shard) error {
 		return nil
 	}
 	counted := make([][]persistence.Op, len(w.tallies))
-	err := sideBySide(ctx, s, len(w.tallies), func(ctx context.Context, i int) (err error) {
+	err := storage.SideBySide(ctx, s.Parallel, len(w.tallies), func(ctx context.Context, i int) (err error) {
 		counted[i], err = w.tallies[i].ops(ctx, s)
 		return err
 	})

@@ -8,10 +8,11 @@ import (
 	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
-// EraseSaga is ForgetSaga, and also takes the saga's errors out of the tallies that have
-// one of them as their example.
+// EraseSaga removes the records of a saga's key, and takes its errors out of the tallies that
+// have one of them as their example. The messages stay in their queues.
 func EraseSaga(ctx context.Context, b *storage.Backend, s Saga) error {
-	if err := ForgetSaga(ctx, b, s); err != nil {
+	ofSaga := func(limit int) ([]Record, error) { return OfSaga(ctx, b, s, limit) }
+	if err := forget(ctx, b, ofSaga, func(Record) bool { return true }); err != nil {
 		return err
 	}
 	from, to := ledger.Under(ledger.Failure, tallyRows)

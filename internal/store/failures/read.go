@@ -53,6 +53,23 @@ func OfCause(ctx context.Context, b *storage.Backend, t Tally, limit int) ([]Rec
 	return indexed(ctx, b, t.Latest.causePrefix(), limit)
 }
 
+// CountPoisoned returns how many poison messages of some services have a record. It needs no key.
+func CountPoisoned(ctx context.Context, b *storage.Backend, services ...string) (count int, err error) {
+	if !b.HasStore() {
+		return 0, nil
+	}
+	for _, service := range services {
+		from, to := ledger.Under(ledger.Failure, causeRows, string(Poisoned), service)
+		for _, err := range ledger.Scan(ctx, []ledger.Shard{shard(b)}, from, to, 10*ledger.PageSize) {
+			if err != nil {
+				return 0, err
+			}
+			count++
+		}
+	}
+	return count, nil
+}
+
 // Troubled returns a test for whether a saga may have records. It is exact while few
 // sagas have any, which saves a listing of sagas a request for each.
 func Troubled(ctx context.Context, b *storage.Backend) (mayHave func(Saga) bool, err error) {
@@ -67,19 +84,11 @@ func Troubled(ctx context.Context, b *storage.Backend) (mayHave func(Saga) bool,
 	return func(s Saga) bool { return prefixes[s.prefix()] || len(rows) == most }, err
 }
 
-func first(ctx context.Context, b *storage.Backend, from, to string, limit int) (rows []ledger.Listed, err error) {
+func first(ctx context.Context, b *storage.Backend, from, to string, limit int) ([]ledger.Listed, error) {
 	if !b.HasStore() {
 		return nil, nil
 	}
-	for row, err := range ledger.Scan(ctx, []ledger.Shard{shard(b).Tolerant()}, from, to, min(limit, 1000)) {
-		if err != nil {
-			return nil, err
-		}
-		if rows = append(rows, row); len(rows) == limit {
-			break
-		}
-	}
-	return rows, nil
+	return ledger.First(ctx, []ledger.Shard{shard(b).Tolerant()}, from, to, limit)
 }
 
 // indexed returns the records that the first index rows under a prefix name.
@@ -90,7 +99,7 @@ func indexed(ctx context.Context, b *storage.Backend, prefix string, limit int) 
 		return nil, err
 	}
 	records := make([]*Record, len(rows))
-	err = sideBySide(ctx, shard(b), len(rows), func(ctx context.Context, i int) error {
+	err = storage.SideBySide(ctx, b.Parallel, len(rows), func(ctx context.Context, i int) error {
 		parts := ledger.Parts(rows[i].Key)
 		row, err := shard(b).Tolerant().Load(ctx, recordKey(parts[len(parts)-1]))
 		if err == nil && row.Unreadable == nil {

@@ -94,7 +94,7 @@ func digest(text string) string {
 	return hex.EncodeToString(sum[:10])
 }
 
-func shard(b *storage.Backend) ledger.Shard { return ledger.All(b, "~failures")[0] }
+func shard(b *storage.Backend) ledger.Shard { return ledger.All(b, ledger.FailuresOwner)[0] }
 
 // The second part of a row key.
 const (

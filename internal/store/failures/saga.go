@@ -44,12 +44,7 @@ func SagasOf(e *envelope.Envelope, why envelope.Failure) (all []Saga) {
 
 // isValid keeps what another program wrote into an envelope out of the row keys.
 func (s Saga) isValid() bool {
-	for _, part := range []string{s.Service, s.Name, s.Instance} {
-		if len(part) > 110 || !ledger.IsKey(part) || strings.Contains(part, ":") {
-			return false
-		}
-	}
-	return true
+	return ledger.IsPart(s.Service) && ledger.IsPart(s.Name) && ledger.IsPart(s.Instance)
 }
 
 // Is reports whether two name the same instance, in whichever run. The other's empty

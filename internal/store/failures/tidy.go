@@ -10,11 +10,6 @@ import (
 	"github.com/sagabus/sagabus/transport"
 )
 
-// ForgetSaga removes the records of a saga's key. Their messages stay in their queues.
-func ForgetSaga(ctx context.Context, b *storage.Backend, s Saga) error {
-	return forget(ctx, b, func(limit int) ([]Record, error) { return OfSaga(ctx, b, s, limit) }, func(Record) bool { return true })
-}
-
 func forgetCauses(ctx context.Context, b *storage.Backend, service string, state State, isGone func(Record) bool) error {
 	tallies, err := Tallies(ctx, b, state, service)
 	for _, t := range tallies {

@@ -2,10 +2,13 @@ package failures
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/message/seal"
+	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
@@ -76,7 +79,7 @@ func (w *Writer) writeNext(ctx context.Context) {
 		}
 		limited, cancel := context.WithTimeout(ctx, writeLimit)
 		defer cancel()
-		if err := Apply(limited, w.backend, changes...); ctx.Err() != nil {
+		if err := w.apply(limited, changes); ctx.Err() != nil {
 			return // the next in line writes the others' changes
 		} else if err != nil {
 			w.restUntil = time.Now().Add(restTime)
@@ -89,4 +92,22 @@ func (w *Writer) writeNext(ctx context.Context) {
 	for _, waiter := range batch {
 		close(waiter.done)
 	}
+}
+
+// apply gives up only the changes whose own rows cannot be read. Its error concerns the store.
+func (w *Writer) apply(ctx context.Context, changes []Change) error {
+	err := Apply(ctx, w.backend, changes...)
+	if !storage.IsRefusal(err) && !errors.Is(err, seal.ErrNoKey) && !errors.Is(err, ledger.ErrNewerFormat) {
+		return err
+	}
+	if len(changes) == 1 {
+		w.backend.Logger.Warn("a failure cannot be recorded, so the dashboard may miss it; its message is not affected", "error", err)
+		return nil
+	}
+	for one := range slices.Chunk(changes, 1) {
+		if err := w.apply(ctx, one); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -78,7 +78,7 @@ func readMore(ctx context.Context, readers []reader, to string, pageSize int) er
 
 // First returns the first limit rows of a scan.
 func First(ctx context.Context, shards []Shard, from, to string, limit int) (rows []Listed, err error) {
-	for row, err := range Scan(ctx, shards, from, to, limit) {
+	for row, err := range Scan(ctx, shards, from, to, min(limit, 10*PageSize)) {
 		if err != nil {
 			return nil, err
 		}

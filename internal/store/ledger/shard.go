@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"net/url"
 	"strings"
 	"time"
 
@@ -29,7 +30,7 @@ func shardCount(b *storage.Backend) uint32 {
 }
 
 // The first part of every row key. They are listed here so that none is used
-// twice; docs/architecture.md describes the rows.
+// twice; docs/formats.md describes the rows.
 const (
 	Alias        = "a"
 	uploadNote   = "b"
@@ -61,6 +62,16 @@ const (
 	Paused       = "z"
 	expiryRow    = "x"
 )
+
+// Owners of users' data that are no service.
+const (
+	ServicesOwner = "~services"
+	HistoryOwner  = "~history"
+	FailuresOwner = "~failures"
+)
+
+// SharedOwners lists them for a first reseal, which no record of a key's use can lead there.
+var SharedOwners = []string{ServicesOwner, HistoryOwner, FailuresOwner}
 
 // BusID is the key of the row that tells this bus from others in a user's database.
 const BusID = "i"
@@ -132,6 +143,12 @@ func Escape(text string) string {
 	return out.String()
 }
 
+// Unescape returns the text that Escape was given, unless that was hashed.
+func Unescape(id string) (text string, isKnown bool) {
+	text, err := url.PathUnescape(strings.ReplaceAll(id, "~", "%"))
+	return text, err == nil
+}
+
 func isPlain(c rune) bool {
 	return c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '-' || c == '_' || c == '.'
 }
@@ -139,6 +156,12 @@ func isPlain(c rune) bool {
 // IsKey reports whether text from outside could be a row key.
 func IsKey(text string) bool {
 	return text != "" && !strings.ContainsFunc(text, func(c rune) bool { return !isPlain(c) && c != ':' && c != '~' })
+}
+
+// IsPart reports whether text from outside could be one part of a row key.
+func IsPart(text string) bool {
+	const longest = 110
+	return len(text) <= longest && IsKey(text) && !strings.Contains(text, ":")
 }
 
 // Load reads a row. A missing one gives a record that does not exist.

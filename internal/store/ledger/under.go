@@ -2,8 +2,6 @@ package ledger
 
 import (
 	"context"
-	"net/url"
-	"strings"
 
 	"github.com/sagabus/sagabus/persistence"
 )
@@ -25,10 +23,4 @@ func (s Shard) RemoveUnder(ctx context.Context, parts ...string) error {
 			return err
 		}
 	}
-}
-
-// Unescape returns the text that Escape was given, unless that was hashed.
-func Unescape(id string) (text string, isKnown bool) {
-	text, err := url.PathUnescape(strings.ReplaceAll(id, "~", "%"))
-	return text, err == nil
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -24,6 +25,9 @@ import (
 
 // home names our table and our blob container.
 const home = "sagabus"
+
+// DefaultRetention is that of a back end with no option for it.
+const DefaultRetention = 7 * 24 * time.Hour
 
 // Backend is a transport, a store and a blob store with their settings.
 type Backend struct {
@@ -66,7 +70,7 @@ func New() *Backend {
 	return &Backend{
 		Store: NoStore{ErrNoStore}, Blobs: NoBlobs{ErrNoBlobs},
 		MaxBody: 100 << 20, MaxHeaders: 32 << 10,
-		Retention: 7 * 24 * time.Hour, TemporaryIdle: 5 * time.Minute,
+		Retention: DefaultRetention, TemporaryIdle: 5 * time.Minute,
 		Logger: slog.Default(),
 		NewID:  func() string { return uuid.Must(uuid.NewV7()).String() },
 		Random: rand.Float64, Process: &thisProcess, Parallel: 16, Warned: new(Once), localNotes: memory.NewStore(),
@@ -105,6 +109,9 @@ func (b *Backend) HasBlobs() bool {
 // Queue returns the transport's name for a queue.
 func (b *Backend) Queue(name string) string { return names.Queue(b.Prefix, name) }
 
+// WithoutPrefix is the reverse of Queue, for a queue or a container.
+func (b *Backend) WithoutPrefix(name string) string { return strings.TrimPrefix(name, b.Queue("")) }
+
 // Partition returns a partition of our table.
 func (b *Backend) Partition(name string) persistence.Partition {
 	return persistence.Partition{Table: b.Prefix + home, Name: name}
@@ -140,6 +147,14 @@ func (b *Backend) CapDelay(delay time.Duration) time.Duration {
 		delay = min(delay, MaxSealedDelay)
 	}
 	return b.CapForeignDelay(delay)
+}
+
+// CapForeignDelay is CapDelay for a reader that is not Sagabus, and so takes no message early.
+func (b *Backend) CapForeignDelay(delay time.Duration) time.Duration {
+	if longest := b.Transport.Limits().MaxDelay; longest > 0 {
+		delay = min(delay, longest)
+	}
+	return max(delay, 0)
 }
 
 // Close closes the drivers.

@@ -8,6 +8,8 @@ import (
 	"io"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sagabus/sagabus/claimcheck"
 	"github.com/sagabus/sagabus/internal/message/seal"
 	"github.com/sagabus/sagabus/persistence"
@@ -130,22 +132,12 @@ func (b *Backend) Download(ctx context.Context, name string, size int) ([]byte, 
 	return content.Bytes(), nil
 }
 
-// DeleteBlob removes a blob of our container.
-func (b *Backend) DeleteBlob(ctx context.Context, name string) error {
-	return b.Retry(ctx, func() error { return b.Blobs.Delete(ctx, b.Blob(name)) })
-}
-
-// Discard removes blobs that nothing refers to. A failure only wastes space,
-// so it is logged and not returned.
-func (b *Backend) Discard(ctx context.Context, blobs ...string) {
-	for _, name := range blobs {
-		if name == "" {
-			continue
-		}
-		ctx, cancel := CleanupContext(ctx)
-		if err := b.DeleteBlob(ctx, name); err != nil {
-			b.Logger.Warn("an unused blob could not be deleted", "blob", name, "error", err)
-		}
-		cancel()
+// SideBySide makes n calls, up to limit at once. The first error ends the others' context.
+func SideBySide(ctx context.Context, limit, n int, call func(ctx context.Context, i int) error) error {
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(limit)
+	for i := range n {
+		calls.Go(func() error { return call(ctx, i) })
 	}
+	return calls.Wait()
 }

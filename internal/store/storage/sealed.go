@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"sync"
 	"time"
 
@@ -31,9 +30,6 @@ type Sealing struct {
 func (b *Backend) blobPlace(k claimcheck.Key) []string {
 	return []string{"blob", b.WithoutPrefix(k.Container), k.Name}
 }
-
-// WithoutPrefix is the reverse of Queue, for a queue or a container.
-func (b *Backend) WithoutPrefix(name string) string { return strings.TrimPrefix(name, b.Queue("")) }
 
 // SealBlob returns the bytes to store for a blob's content.
 func (b *Backend) SealBlob(k claimcheck.Key, content io.Reader) io.Reader {
@@ -74,12 +70,4 @@ func (b *Backend) BlobStart(ctx context.Context, k claimcheck.Key) ([]byte, erro
 	}
 	defer stored.Close()
 	return seal.ReadStart(stored)
-}
-
-// CapForeignDelay is CapDelay for a reader that is not Sagabus, and so takes no message early.
-func (b *Backend) CapForeignDelay(delay time.Duration) time.Duration {
-	if longest := b.Transport.Limits().MaxDelay; longest > 0 {
-		delay = min(delay, longest)
-	}
-	return max(delay, 0)
 }

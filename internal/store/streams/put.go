@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/sagabus/sagabus/claimcheck"
-	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/internal/message/seal"
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
@@ -45,8 +43,7 @@ func checkNotSealed(ctx context.Context, b *storage.Backend, key claimcheck.Key)
 	return nil
 }
 
-// PutInTurn stores bytes as they are. A blob store has no conditional write, so resealing
-// could put old content over new. Both therefore take a lock between their last byte
+// PutInTurn stores bytes as they are. It holds the blob's lock between its last byte
 // and the blob's appearance. The put goes ahead if check, under that lock, returns nil.
 func PutInTurn(ctx context.Context, b *storage.Backend, key claimcheck.Key, stored io.Reader, check func() error) error {
 	turn := &turn{ctx: ctx, backend: b, key: key, check: check}
@@ -63,30 +60,16 @@ type turn struct {
 	hold    *ledger.Hold
 }
 
-func (t *turn) Read([]byte) (int, error) {
-	if err := t.lock(); err != nil {
-		return 0, err
+func (t *turn) Read([]byte) (_ int, err error) {
+	if t.backend.HasStore() && t.hold == nil {
+		if t.hold, err = ledger.LockBlob(t.ctx, t.backend, t.key); err != nil {
+			return 0, err
+		}
 	}
 	if err := t.check(); err != nil {
 		return 0, err
 	}
 	return 0, io.EOF
-}
-
-func (t *turn) lock() (err error) {
-	const lease = 30 * time.Second
-	if !t.backend.HasStore() || t.hold != nil {
-		return nil
-	}
-	shard, row := ledger.KeysShard(t.backend), ledger.Key("put", envelope.Derive(t.key.Container, t.key.Name))
-	t.backend.Backoff(5*time.Millisecond, time.Second).Retry(t.ctx, func() (done bool) {
-		var record ledger.Record
-		if record, err = shard.Load(t.ctx, row); err == nil {
-			t.hold, err = shard.Lock(t.ctx, record, lease)
-		}
-		return !errors.Is(err, ledger.ErrBusy)
-	})
-	return err
 }
 
 func (t *turn) end() {
