@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/sagabus/sagabus/internal/store/catalog"
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
 )
@@ -15,7 +16,7 @@ import (
 func BusOf(ctx context.Context, b *storage.Backend) (string, error) {
 	id := b.Address
 	if b.HasStore() {
-		shard := ledger.All(b.Patient(), "~services")[0]
+		shard := catalog.Shard(b.Patient())
 		row, err := shard.Load(ctx, ledger.BusID)
 		if err == nil && !row.Exists() {
 			row.Payload, _ = json.Marshal(b.NewID()) // strings cannot fail

@@ -19,7 +19,8 @@ type Service struct {
 	PoisonQueue string `json:"poisonQueue"`
 }
 
-func shard(b *storage.Backend) ledger.Shard { return ledger.All(b, ledger.ServicesOwner)[0] }
+// Shard returns the partition of the catalog, which also holds every service's schedules.
+func Shard(b *storage.Backend) ledger.Shard { return ledger.All(b, ledger.ServicesOwner)[0] }
 
 // Announce records a service, unless the transport's list of queues says it all.
 // Nothing that the bus does depends on that, so a failure is only logged.
@@ -28,10 +29,10 @@ func Announce(ctx context.Context, b *storage.Backend, s Service) {
 	if !b.HasStore() || names.IsTemporary(s.Name) || names.IsPoison(s.Name) || lists && s.PoisonQueue == s.Name+names.PoisonSuffix {
 		return
 	}
-	record, err := shard(b).Load(ctx, ledger.Key(ledger.Service, s.Name)) // refuses a newer format
+	record, err := Shard(b).Load(ctx, ledger.Key(ledger.Service, s.Name)) // refuses a newer format
 	if err == nil {
 		record.Payload, _ = json.Marshal(s) // strings cannot fail
-		_, err = shard(b).Write(ctx, record.Overwrite())
+		_, err = Shard(b).Write(ctx, record.Overwrite())
 	}
 	if err != nil {
 		b.Logger.Warn("the command line and the dashboard may not list this service", "error", err)
@@ -43,5 +44,5 @@ func List(ctx context.Context, b *storage.Backend) ([]Service, error) {
 	if !b.HasStore() {
 		return nil, nil
 	}
-	return ledger.DecodeAll[Service](ctx, []ledger.Shard{shard(b)}, ledger.Service)
+	return ledger.DecodeAll[Service](ctx, []ledger.Shard{Shard(b)}, ledger.Service)
 }

@@ -23,13 +23,13 @@ func pauseKey(service string) string { return ledger.Key(ledger.Paused, ledger.E
 // SetPause pauses a service. One that is paused already keeps its time.
 func SetPause(ctx context.Context, b *storage.Backend, service string) error {
 	payload, _ := json.Marshal(Pause{Since: time.Now().UTC()}) // a time from the clock cannot fail
-	_, _, err := shard(b).Claim(ctx, ledger.Record{Key: pauseKey(service), Payload: payload})
+	_, _, err := Shard(b).Claim(ctx, ledger.Record{Key: pauseKey(service), Payload: payload})
 	return err
 }
 
 // EndPause resumes a service, if it is paused.
 func EndPause(ctx context.Context, b *storage.Backend, service string) error {
-	return shard(b).Remove(ctx, pauseKey(service))
+	return Shard(b).Remove(ctx, pauseKey(service))
 }
 
 // LoadPause returns nil for a service that is not paused.
@@ -37,7 +37,7 @@ func LoadPause(ctx context.Context, b *storage.Backend, service string) (*Pause,
 	if !b.HasStore() {
 		return nil, nil
 	}
-	record, err := shard(b).Load(ctx, pauseKey(service))
+	record, err := Shard(b).Load(ctx, pauseKey(service))
 	if err != nil || !record.Exists() {
 		return nil, err
 	}

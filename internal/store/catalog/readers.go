@@ -47,7 +47,7 @@ func Renew(ctx context.Context, b *storage.Backend, service, process string, r R
 			ops[i] = row.Overwrite()
 			ops[i].Volatile = true
 		}
-		if _, err := shard(b).Write(ctx, ops...); err != nil {
+		if _, err := Shard(b).Write(ctx, ops...); err != nil {
 			return err
 		}
 	}
@@ -56,12 +56,12 @@ func Renew(ctx context.Context, b *storage.Backend, service, process string, r R
 
 // Withdraw says that a process no longer reads the queue.
 func Withdraw(ctx context.Context, b *storage.Backend, service, process string) error {
-	return shard(b).Remove(ctx, ledger.Key(ledger.Reader, service, process))
+	return Shard(b).Remove(ctx, ledger.Key(ledger.Reader, service, process))
 }
 
 // LastRead returns when a process of the service was last live, or zero for never.
 func LastRead(ctx context.Context, b *storage.Backend, service string) (last time.Time, err error) {
-	record, err := shard(b).Load(ctx, ledger.Key(ledger.Reader, service))
+	record, err := Shard(b).Load(ctx, ledger.Key(ledger.Reader, service))
 	if err == nil && record.Exists() {
 		err = record.Decode(&last)
 	}
@@ -82,13 +82,13 @@ func LiveReaders(ctx context.Context, b *storage.Backend, service string) (*Read
 		return readers, nil
 	}
 	from, to := ledger.Under(ledger.Reader, service)
-	return readers, shard(b).Pages(ctx, from, to, func(page []ledger.Record) error {
+	return readers, Shard(b).Pages(ctx, from, to, func(page []ledger.Record) error {
 		for _, record := range page {
 			var r Reader
 			if record.Decode(&r) == nil && r.Until.After(readers.listed) {
 				readers.live = append(readers.live, r)
 			} else {
-				_, _ = shard(b).Write(ctx, record.Delete()) // the next listing tries again
+				_, _ = Shard(b).Write(ctx, record.Delete()) // the next listing tries again
 			}
 		}
 		return nil

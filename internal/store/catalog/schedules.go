@@ -5,14 +5,10 @@ import (
 	"slices"
 
 	"github.com/sagabus/sagabus/internal/store/ledger"
-	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 // Schedules has what a process's build says of each of its schedules, by name.
 type Schedules map[string]string
-
-// Shard returns the partition of the catalog, which also holds every service's schedules.
-func Shard(b *storage.Backend) ledger.Shard { return shard(b) }
 
 // ScheduleSeenKey names the row that says when a process with a schedule was last live.
 func ScheduleSeenKey(service, name string) string {

@@ -16,7 +16,7 @@ func IsUnread(ctx context.Context, b *storage.Backend, service string) (bool, er
 	if !b.HasStore() || names.IsTemporary(service) || names.IsPoison(service) {
 		return false, nil
 	}
-	lastRead, err := shard(b).Load(ctx, ledger.Key(ledger.Reader, service))
+	lastRead, err := Shard(b).Load(ctx, ledger.Key(ledger.Reader, service))
 	return err == nil && !lastRead.Exists(), err
 }
 
@@ -27,6 +27,6 @@ func NoteRead(ctx context.Context, b *storage.Backend, queue string) {
 	defer cancel()
 	if isUnread, _ := IsUnread(ctx, b, queue); isUnread {
 		now, _ := json.Marshal(time.Now().UTC()) // a time from the clock cannot fail
-		_, _ = shard(b).Write(ctx, ledger.Record{Key: ledger.Key(ledger.Reader, queue), Payload: now}.Overwrite())
+		_, _ = Shard(b).Write(ctx, ledger.Record{Key: ledger.Key(ledger.Reader, queue), Payload: now}.Overwrite())
 	}
 }
