@@ -67,7 +67,7 @@ func (w *World) beginHousekeeping(p *process) {
 	p.host.marks.noteHousekeeping(caughtUp, p.ready.Worker.Backend.Retention, p.ready.Housekeeper.Interval())
 	// Its lease holds no message, and only says how long a freeze lasts.
 	r, ctx := w.newRun(p)
-	r.lease, r.isHousekeeping = &lease{length: p.ready.Worker.Lease}, true
+	r.lease, r.isHousekeeping = &lease{length: p.ready.Worker.LeaseTime}, true
 	w.working.Go(func() {
 		defer r.finish()
 		keepHouse(p.ready.Housekeeper, ctx, caughtUp)

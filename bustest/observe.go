@@ -30,11 +30,11 @@ func (observer) Notice(ctx context.Context, e *envelope.Envelope, outcome worker
 	}
 }
 
-func (observer) Run(ctx context.Context, j *worker.Attempt, next func(context.Context) error) error {
+func (observer) Run(ctx context.Context, a *worker.Attempt, next func(context.Context) error) error {
 	r := ctx.Value(runKey{}).(*run)
-	r.setJob(j)
-	defer r.setJob(nil)
-	if e := j.In.Envelope; e.Session != "" {
+	r.setAttempt(a)
+	defer r.setAttempt(nil)
+	if e := a.In.Envelope; e.Session != "" {
 		r.note("takes %s from the session %q", labelOf(e), e.Session)
 	}
 	err := next(ctx)
@@ -44,17 +44,17 @@ func (observer) Run(ctx context.Context, j *worker.Attempt, next func(context.Co
 	case err == nil:
 		r.noteSends()
 	case isFailure:
-		r.note("%s fails on attempt %d: %s", j.Route.Name, j.In.Attempt, brief(failure.Error()))
+		r.note("%s fails on attempt %d: %s", a.Route.Name, a.In.Attempt, brief(failure.Error()))
 	case !errors.Is(err, worker.ErrNotMine) && !errors.Is(err, worker.ErrNotRun):
-		r.note("%s cannot finish: %s", j.Route.Name, brief(err.Error()))
+		r.note("%s cannot finish: %s", a.Route.Name, brief(err.Error()))
 	}
 	return err
 }
 
-func (r *run) setJob(j *worker.Attempt) {
+func (r *run) setAttempt(a *worker.Attempt) {
 	r.w.mu.Lock()
 	defer r.w.mu.Unlock()
-	r.job, r.isStateNoted, r.areSendsNoted = j, false, false
+	r.attempt, r.isStateNoted, r.areSendsNoted = a, false, false
 }
 
 func (r *run) noteDelivery(d transport.Delivery) {
@@ -70,10 +70,10 @@ func (r *run) noteDelivery(d transport.Delivery) {
 func (r *run) noteState() {
 	r.w.mu.Lock()
 	defer r.w.mu.Unlock()
-	if r.job == nil || r.isStateNoted {
+	if r.attempt == nil || r.isStateNoted {
 		return
 	}
-	switch report, name := &r.job.Report, r.job.Route.Name; {
+	switch report, name := &r.attempt.Report, r.attempt.Route.Name; {
 	case report.IsDuplicate:
 		r.w.addNote(r.process, "%s has handled it before", name)
 	case report.IsLate:
@@ -94,11 +94,11 @@ func (r *run) noteSends() {
 	w := r.w
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if r.job == nil || r.areSendsNoted || r.isDead || len(r.job.Report.Sends) == 0 {
+	if r.attempt == nil || r.areSendsNoted || r.isDead || len(r.attempt.Report.Sends) == 0 {
 		return
 	}
 	r.areSendsNoted = true
-	for _, s := range r.job.Report.Sends {
+	for _, s := range r.attempt.Report.Sends {
 		e := s.Envelope
 		switch {
 		case e == nil:

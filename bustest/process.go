@@ -48,7 +48,7 @@ type run struct {
 	// The worker is frozen, or its storage is out of reach, until these times.
 	frozenUntil, cutOffUntil time.Time
 	// job is the running route's, and these say what of it is in the trace.
-	job                         *worker.Attempt
+	attempt                     *worker.Attempt
 	isStateNoted, areSendsNoted bool
 }
 
@@ -61,7 +61,7 @@ func (w *World) spawn(h *host) (*process, error) {
 	config.Logger = cmp.Or(config.Logger, seam.Open(config.Backend).Logger)
 	config.Observers = append(slices.Clip(config.Observers), observer{})
 	// Keeps a lock's renewal from racing a handler that sleeps for a round time.
-	config.Lease += 3 * time.Nanosecond
+	config.LeaseTime += 3 * time.Nanosecond
 	var err error
 	if p.ready, err = h.container.Prepare(w.ctx, config); err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (w *World) newRun(p *process) (*run, context.Context) {
 // begin has a process handle a message. The caller holds the mutex.
 func (w *World) begin(p *process, m *message) {
 	r, ctx := w.newRun(p)
-	d := w.take(m, r, p.ready.Worker.Lease)
+	d := w.take(m, r, p.ready.Worker.LeaseTime)
 	r.lease = m.holder
 	w.working.Go(func() {
 		defer r.finish()

@@ -93,7 +93,7 @@ func (w *World) visitSchedule() bool {
 	t.isVisiting = true
 	if p := w.processFor(t.host); p != nil {
 		r, ctx := w.newRun(p)
-		r.lease = &lease{length: p.ready.Worker.Lease} // it only says how long a freeze lasts
+		r.lease = &lease{length: p.ready.Worker.LeaseTime} // it only says how long a freeze lasts
 		w.working.Go(func() { t.visit(ctx, r) })
 	}
 	return true

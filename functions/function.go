@@ -128,8 +128,7 @@ func (f *function) checkQueue(s *settings.Settings, w *worker.Worker) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", connection.Origin, err)
 	}
-	ours, isAzure := w.Backend.Transport.(interface{ Account() *azure.Account })
-	if !isAzure || ours.Account().QueueEndpoint() != hosts.QueueEndpoint() {
+	if ours := azure.AccountOf(w.Backend.Transport); ours == nil || ours.QueueEndpoint() != hosts.QueueEndpoint() {
 		return fmt.Errorf("the host reads the queues of %s, and the service's back end has others; drop SAGABUS_URL, or set both to one account", connection.Origin)
 	}
 	return nil

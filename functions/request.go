@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/driver/drivers"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -38,9 +39,7 @@ func readDelivery(body io.Reader, t trigger) (d transport.Delivery, err error) {
 		return d, err
 	}
 	if t.isUndecoded {
-		if decoded, err := base64.StdEncoding.AppendDecode(nil, d.Body); err == nil && len(decoded) > 0 {
-			d.Body, d.Encoded = decoded, d.Body
-		}
+		d.Body, d.Encoded = drivers.DecodeIfBase64(d.Body)
 	}
 	// An id that the message has overwritten is still the same on every delivery.
 	d.ID = r.text("Id")

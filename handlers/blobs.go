@@ -42,6 +42,7 @@ func RegisterWithBlobs[M, B any](c *HandlersContainer, f func(context.Context, *
 func InjectWithBlobs[H HandleWithBlobs[M, B], M, B any](c *HandlersContainer, opts ...HandlerOption) {
 	seam.Open(c).Register(service.Route, func(w *service.Wiring) {
 		if h, ok := service.Resolve[H](w); ok && !service.IsMissing[M](w, h) {
+			// Not service.TypeName: this name is stored, with the type arguments of a generic handler.
 			addBound(w, names.Base(reflect.TypeOf(h)).String(), h.Handle, opts)
 		}
 	})

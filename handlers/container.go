@@ -4,11 +4,11 @@ package handlers
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/internal/driver/drivers"
 	"github.com/sagabus/sagabus/internal/message/collect"
 	"github.com/sagabus/sagabus/internal/message/seam"
 	"github.com/sagabus/sagabus/internal/run/receive"
@@ -102,10 +102,8 @@ func (c *HandlersContainer) Handle(ctx context.Context, raw []byte, opts ...Deli
 	if err != nil {
 		return err
 	}
-	d := transport.Delivery{Body: raw, Count: 1}
-	if decoded, err := base64.StdEncoding.AppendDecode(nil, raw); err == nil && len(decoded) > 0 {
-		d.Body, d.Encoded = decoded, raw
-	}
+	d := transport.Delivery{Count: 1}
+	d.Body, d.Encoded = drivers.DecodeIfBase64(raw)
 	for _, opt := range opts {
 		opt((*delivery)(&d))
 	}

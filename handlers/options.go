@@ -48,7 +48,7 @@ func WithTimeLimit(d time.Duration) Option { return func(c *options) { c.TimeLim
 
 // WithLease sets how long the messages and saga locks of a process that has died
 // stay out of reach. Both are renewed while held. The default is 30 seconds.
-func WithLease(d time.Duration) Option { return func(c *options) { c.Lease = d } }
+func WithLease(d time.Duration) Option { return func(c *options) { c.LeaseTime = d } }
 
 // WithMaxPollInterval sets the longest pause between two looks at an empty
 // queue. The default is 3 seconds.

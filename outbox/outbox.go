@@ -121,9 +121,7 @@ func (o *Outbox[Tx]) add(ctx context.Context, tx Tx, kind collect.Kind, to strin
 	case service.IsNil(tx):
 		return errors.New("the transaction is nil: pass one, or send without one through package sendonly")
 	}
-	c := &collect.Collector{Sender: o.sender}
-	c.SetContext(ctx)
-	s, err := c.Build(kind, to, msg, collect.Apply(opts))
+	s, err := o.sender.Build(ctx, kind, to, msg, collect.Apply(opts))
 	if err == nil {
 		err = o.inbox.Check(s)
 	}

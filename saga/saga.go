@@ -89,7 +89,7 @@ func wire[D any](w *service.Wiring, name string, s Saga[D], opts []Option) {
 		return
 	}
 	builtIn := func(kind sagas.Kind) *worker.Route { return routeOf(engine, &sagas.Step{Kind: kind}) }
-	if !w.AddSaga(engine.Name, map[string]*worker.Route{
+	if !w.AddSaga(engine, map[string]*worker.Route{
 		envelope.TypeReceipt: builtIn(sagas.Receipt), envelope.TypeStop: builtIn(sagas.Stop),
 		envelope.TypePartReport: builtIn(sagas.PartReport), envelope.TypeAbortChildren: builtIn(sagas.AbortChildren),
 	}) {
@@ -99,7 +99,6 @@ func wire[D any](w *service.Wiring, name string, s Saga[D], opts []Option) {
 		_, err := openData(data, new(D))
 		return err
 	}
-	w.Sagas = append(w.Sagas, engine)
 	d := &Definition[D]{wiring: w, engine: engine, steps: map[reflect.Type]*sagas.Step{}}
 	s.Define(d)
 	d.finish()

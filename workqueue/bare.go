@@ -24,7 +24,7 @@ func (q *PullQueue[T]) publishBare(ctx context.Context, b *storage.Backend, valu
 		return fmt.Errorf("%w: a bare body is %d bytes and the limit is %d; send less, or use envelopes, whose bodies can go to the blob store",
 			bus.ErrTooLarge, len(body), limit)
 	}
-	return b.Enqueue(ctx, []transport.Message{{Queue: b.Queue(q.name), Body: body, Verbatim: q.format == bare}})[0]
+	return b.EnqueueOne(ctx, transport.Message{Queue: b.Queue(q.name), Body: body, Verbatim: q.format == bare})
 }
 
 // readBare does not guess with text: "test" is also the base64 of three bytes.

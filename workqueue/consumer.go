@@ -62,7 +62,7 @@ func (q *PullQueue[T]) consume(ctx context.Context) (*consumer[T], error) {
 	c := &consumer[T]{queue: q, worker: w, demand: make(chan time.Time, 1), answers: make(chan answer[T]), done: make(chan struct{})}
 	c.running, c.stop = context.WithCancel(q.closed)
 	config := receive.Config{
-		Backend: w.Backend, Queue: w.Queue, Logger: w.Backend.Logger, Lease: q.Lease, MaxPoll: q.MaxPoll,
+		Backend: w.Backend, Queue: w.Queue, Logger: w.Backend.Logger, Lease: q.LeaseTime, MaxPoll: q.MaxPoll,
 		Concurrency: maxHeld, Prefetch: q.Concurrency, Process: c.process, Pause: w.Pause,
 		Demand: c.demand, Idle: func(err error) { c.answer(answer[T]{isIdle: true, err: err}) },
 	}
@@ -91,8 +91,8 @@ func (q *PullQueue[T]) prepare(ctx context.Context) (*service.Ready, error) {
 	if q.PoisonQueue == name {
 		return nil, errors.New("workqueue.WithDeadLetterQueue names the queue itself: name another")
 	}
-	c := q.container(b, func(ctx context.Context, j *worker.Attempt) error {
-		return ctx.Value(deliveryKey{}).(*delivery[T]).offer(ctx, j)
+	c := q.container(b, func(ctx context.Context, a *worker.Attempt) error {
+		return ctx.Value(deliveryKey{}).(*delivery[T]).offer(ctx, a)
 	})
 	c.Config.BodyBudget, c.Config.OneMessagePerDelivery = math.MaxInt64, true
 	if q.format == enveloped {
@@ -191,22 +191,22 @@ func (c *consumer[T]) process(ctx context.Context, received transport.Delivery, 
 
 // offer shows the message to the for loop, and returns nil for an Ack, a
 // *worker.Failure for a Nack, or the reason why there is neither.
-func (d *delivery[T]) offer(ctx context.Context, j *worker.Attempt) (err error) {
-	if j.Mode != worker.Run {
+func (d *delivery[T]) offer(ctx context.Context, a *worker.Attempt) (err error) {
+	if a.Mode != worker.Run {
 		return worker.ErrNotRun
 	}
 	if d.isOffered {
 		return receive.ErrStopping // a session's next message waits for a delivery of its own
 	}
-	if err := j.NoteUserCode(ctx); err != nil {
+	if err := a.NoteUserCode(ctx); err != nil {
 		return err
 	}
-	c, m := d.consumer, &Message[T]{Attempt: j.In.Attempt, Deliveries: d.Count, claim: &d.claim}
-	if e := j.In.Envelope; j.Bare {
+	c, m := d.consumer, &Message[T]{Attempt: a.In.Attempt, Deliveries: d.Count, claim: &d.claim}
+	if e := a.In.Envelope; a.Bare {
 		m.Body, err = c.queue.readBare(d.Delivery)
 	} else {
 		m.ID, m.Headers = e.ID, maps.Clone(e.Headers)
-		m.Body, err = readEnvelope[T](e, j.In.Body)
+		m.Body, err = readEnvelope[T](e, a.In.Body)
 	}
 	if err != nil {
 		return err

@@ -57,9 +57,7 @@ func publishEnvelope[T any](ctx context.Context, b *storage.Backend, queue strin
 			return err
 		}
 	}
-	c := &collect.Collector{Sender: b.Sender("workqueue")}
-	c.SetContext(ctx)
-	s, err := c.Build(collect.ToService, queue, raw, collect.Options{})
+	s, err := b.Sender("workqueue").Build(ctx, collect.ToService, queue, raw, collect.Options{})
 	if err != nil {
 		return err
 	}

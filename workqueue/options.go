@@ -82,7 +82,7 @@ func WithMaxPollInterval(d time.Duration) Option {
 // WithLease sets how long the messages of a process that has died stay out of
 // reach. A lease is renewed while its message is held. The default is 30 seconds.
 func WithLease(d time.Duration) Option {
-	return number("WithLease", "", d, 100*time.Millisecond, func(s *settings) { s.Lease = d })
+	return number("WithLease", "", d, 100*time.Millisecond, func(s *settings) { s.LeaseTime = d })
 }
 
 // WithMaxRetries sets how often a failed job or a nacked message comes again

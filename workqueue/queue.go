@@ -114,7 +114,7 @@ func (q *Queue[In, Out]) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c := q.container(store.Backend, func(ctx context.Context, j *worker.Attempt) error { return store.Run(ctx, j, q.call) })
+	c := q.container(store.Backend, func(ctx context.Context, a *worker.Attempt) error { return store.Run(ctx, a, q.call) })
 	c.Config.Listeners = []worker.Listener{store.BeforeEnding}
 
 	var tidying sync.WaitGroup
@@ -125,30 +125,34 @@ func (q *Queue[In, Out]) Run(ctx context.Context) error {
 	return seam.Wrap[handlers.HandlersContainer](c).Run(ctx)
 }
 
-func (q *Queue[In, Out]) call(ctx context.Context, j *worker.Attempt) (output []byte, err error) {
-	if err := checkType[In](j.In.Envelope, jobs.MessageType); err != nil {
+func (q *Queue[In, Out]) call(ctx context.Context, a *worker.Attempt) ([]byte, error) {
+	if err := checkType[In](a.In.Envelope, jobs.MessageType); err != nil {
 		return nil, err
 	}
-	if err := j.NoteUserCode(ctx); err != nil {
+	if err := a.NoteUserCode(ctx); err != nil {
 		return nil, err
 	}
-	input, err := decode[In](j.In.Envelope.ContentType, j.In.Body)
+	input, err := decode[In](a.In.Envelope.ContentType, a.In.Body)
 	if err != nil {
 		return nil, err
 	}
-	err = j.GuardLimited(context.WithValue(ctx, jobIDKey{}, jobs.ID(j.In.Envelope)), func(ctx context.Context) error {
-		j.NoteStart()
+	var output []byte
+	err = a.GuardLimited(context.WithValue(ctx, jobIDKey{}, jobs.ID(a.In.Envelope)), func(ctx context.Context) error {
+		a.NoteStart()
 		result, err := q.work(ctx, input)
-		if err != nil || !j.Backend.HasStore() {
+		if err != nil || !a.Backend.HasStore() {
 			return err
 		}
-		if output, err = encode("the job's result", result); len(output) > j.Backend.MaxBody {
+		if output, err = encode("the job's result", result); len(output) > a.Backend.MaxBody {
 			err = fmt.Errorf("%w: the job's result is %d bytes and the limit is %d; return less, or raise backend.WithMaxBodySize",
-				bus.ErrTooLarge, len(output), j.Backend.MaxBody)
+				bus.ErrTooLarge, len(output), a.Backend.MaxBody)
 		}
 		return bus.Permanent(err)
 	})
-	return output, err
+	if err != nil {
+		return nil, err // a job that was given up on may still write its output
+	}
+	return output, nil
 }
 
 type jobIDKey struct{}

@@ -14,8 +14,8 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
+	"github.com/sagabus/sagabus/internal/driver/azure"
 	"github.com/sagabus/sagabus/internal/message/seam"
-	"github.com/sagabus/sagabus/internal/run/service"
 	"github.com/sagabus/sagabus/test/internal/rig"
 )
 
@@ -70,7 +70,7 @@ func outlivesExpiry(r *rig.Rig) {
 		return nil
 	})
 	r.Start(c)
-	queues, err := service.AccountOf(seam.Open(r.Backend()).Transport).Queues()
+	queues, err := azure.AccountOf(seam.Open(r.Backend()).Transport).Queues()
 	r.Must(err)
 	_, err = queues.NewQueueClient(r.Prefix+"-expiring").EnqueueMessage(r.Context(), "hello", nil)
 	r.Must(err)

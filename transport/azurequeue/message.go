@@ -10,6 +10,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 
+	"github.com/sagabus/sagabus/internal/driver/drivers"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -44,9 +45,7 @@ func decode(m *azqueue.PeekedMessage) transport.Delivery {
 		Count:      int(value(m.DequeueCount)),
 		EnqueuedAt: value(m.InsertionTime),
 	}
-	if body, err := base64.StdEncoding.AppendDecode(nil, d.Body); err == nil && len(body) > 0 {
-		d.Body, d.Encoded = body, d.Body
-	}
+	d.Body, d.Encoded = drivers.DecodeIfBase64(d.Body)
 	if expiry := value(m.ExpirationTime); expiry.Year() < endOfTime {
 		d.ExpiresAt = expiry
 	}

@@ -6,6 +6,7 @@ package azure
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"time"
@@ -194,4 +195,12 @@ func (omitBody) Do(req *policy.Request) (*http.Response, error) {
 		}
 	}
 	return req.Next()
+}
+
+// AccountOf returns the account of an Azure Storage driver, or nil for another.
+func AccountOf(driver io.Closer) *Account {
+	if d, isAzure := driver.(interface{ Account() *Account }); isAzure {
+		return d.Account()
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package collect
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +18,11 @@ import (
 
 // ErrTooLarge reports a body or headers over the back end's limits.
 var ErrTooLarge = errors.New("the message is too large")
+
+// Build is [Collector.Build] for one send outside a handler. Hooks get the context.
+func (s *Sender) Build(ctx context.Context, kind Kind, to string, msg any, o Options) (Send, error) {
+	return (&Collector{Sender: s, ctx: ctx}).Build(kind, to, msg, o)
+}
 
 // Build checks and encodes a message for a service or a topic.
 func (c *Collector) Build(kind Kind, to string, msg any, o Options) (Send, error) {

@@ -122,7 +122,7 @@ func (c *Collector) Compensate(msg any, service string, o Options) error {
 		return &PermanentError{Err: fmt.Errorf("%s is an AFBus service and sends no receipt for an undo message: compensate through a Sagabus handler that sends it on", s.To)}
 	}
 	if s.Envelope.Receipt = envelope.ReceiptAlways; !o.At.IsZero() {
-		s.Envelope.Time = time.Time{} // tells UndoAt that the due time is fixed
+		s.Envelope.Time = time.Time{} // tells LeavingAt that the due time is fixed
 	}
 	return c.Change(func() error {
 		c.Saga.Undo = append(c.Saga.Undo, s)
@@ -130,8 +130,8 @@ func (c *Collector) Compensate(msg any, service string, o Options) error {
 	})
 }
 
-// UndoAt returns a collected undo message as it leaves now. A delay counts from now.
-func (s Send) UndoAt(now time.Time) Send {
+// LeavingAt returns a kept message, such as an undo, as it leaves now. A delay counts from now.
+func (s Send) LeavingAt(now time.Time) Send {
 	e := *s.Envelope
 	if !e.DueAt.IsZero() && !e.Time.IsZero() {
 		e.DueAt = now.Add(e.DueAt.Sub(e.Time))

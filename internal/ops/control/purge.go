@@ -206,7 +206,7 @@ type rowLease struct {
 
 func (l rowLease) Requeue(ctx context.Context, body []byte, _ time.Duration) error {
 	b := l.worker.Backend
-	return b.Enqueue(ctx, []transport.Message{{Queue: b.Queue(l.worker.Queue), Body: body}})[0]
+	return b.EnqueueOne(ctx, transport.Message{Queue: b.Queue(l.worker.Queue), Body: body})
 }
 
 func (rowLease) Ack(context.Context) error { return nil }

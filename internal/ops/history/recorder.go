@@ -40,34 +40,34 @@ type moment struct {
 func now() moment { return moment{Time: time.Now(), sequence: sequence.Add(1)} }
 
 // Run records a run.
-func (r *Recorder) Run(ctx context.Context, j *worker.Attempt, run func(context.Context) error) error {
+func (r *Recorder) Run(ctx context.Context, a *worker.Attempt, run func(context.Context) error) error {
 	// Steps are called in the order of their writes, unlike the runs around them.
 	began := now()
-	j.OnCall = func() { began = now() }
+	a.OnCall = func() { began = now() }
 	kept := &runLog{limit: r.MaxRecordSize / 2}
 	if !r.OmitLogs {
-		j.Logger = slog.New(logCopier{next: j.Sender.Logger.Handler(), kept: kept})
+		a.Logger = slog.New(logCopier{next: a.Sender.Logger.Handler(), kept: kept})
 	}
 	err := run(ctx)
-	outcome := j.OutcomeOf(err)
-	if outcome == worker.Skipped || j.Report.IsErased {
+	outcome := a.OutcomeOf(err)
+	if outcome == worker.Skipped || a.Report.IsErased {
 		return err
 	}
 
-	record := r.describe(j.In.Envelope, j.In.Body, outcome, began)
-	record.Handler, record.Attempt, record.Duration = clipName(j.Route.Name), j.In.Attempt, time.Since(began.Time)
-	record.Waited, _ = j.Waited(began.Time)
+	record := r.describe(a.In.Envelope, a.In.Body, outcome, began)
+	record.Handler, record.Attempt, record.Duration = clipName(a.Route.Name), a.In.Attempt, time.Since(began.Time)
+	record.Waited, _ = a.Waited(began.Time)
 	record.Logs, record.MoreLogs = kept.read()
-	if report := j.Report; report.Saga != "" {
+	if report := a.Report; report.Saga != "" {
 		record.Saga = Saga{Name: report.Saga, Instance: report.Instance, Status: report.Status, Data: r.content(report.Data)}
 	}
 	if err != nil {
 		record.Error = envelope.ErrorText(err)
 	} else {
-		record.Sends, record.MoreSends = describeSends(j.Report.Sends)
+		record.Sends, record.MoreSends = describeSends(a.Report.Sends)
 	}
 	r.add(record)
-	if j.Unqueued && !r.isStarted() {
+	if a.Unqueued && !r.isStarted() {
 		r.Flush(ctx)
 	}
 	return err

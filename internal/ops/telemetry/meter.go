@@ -71,18 +71,18 @@ func (m *Meter) about(e *envelope.Envelope, handler string) []attribute.KeyValue
 }
 
 // Run measures a run.
-func (m *Meter) Run(ctx context.Context, j *worker.Attempt, run func(context.Context) error) error {
+func (m *Meter) Run(ctx context.Context, a *worker.Attempt, run func(context.Context) error) error {
 	began := time.Now()
 	err := run(ctx)
-	took, outcome := time.Since(began), j.OutcomeOf(err)
+	took, outcome := time.Since(began), a.OutcomeOf(err)
 	if outcome == worker.Skipped {
 		return err
 	}
-	attrs := m.about(j.In.Envelope, j.Route.Name)
-	if waited, isKnown := j.Waited(began); isKnown {
+	attrs := m.about(a.In.Envelope, a.Route.Name)
+	if waited, isKnown := a.Waited(began); isKnown {
 		m.wait.Record(ctx, waited.Seconds(), metric.WithAttributes(attrs...))
 	}
-	if outcome == worker.Failed && !j.Unqueued {
+	if outcome == worker.Failed && !a.Unqueued {
 		m.retries.Add(ctx, 1, metric.WithAttributes(attrs...))
 	}
 	if attrs = append(attrs, outcomeKey.String(string(outcome))); outcome == worker.Failed || outcome == worker.Poisoned {
@@ -91,10 +91,10 @@ func (m *Meter) Run(ctx context.Context, j *worker.Attempt, run func(context.Con
 	m.duration.Record(ctx, took.Seconds(), metric.WithAttributes(attrs...))
 
 	// The write has ended the saga, even if its sends must be tried again.
-	if report := j.Report; sagas.Status(report.Status).IsFinal() {
-		m.ended.Add(ctx, 1, metric.WithAttributes(append(spans.Operation(spans.Process, j.Service), sagaKey.String(report.Saga), statusKey.String(report.Status))...))
+	if report := a.Report; sagas.Status(report.Status).IsFinal() {
+		m.ended.Add(ctx, 1, metric.WithAttributes(append(spans.Operation(spans.Process, a.Service), sagaKey.String(report.Saga), statusKey.String(report.Status))...))
 	}
-	spans.CountSends(ctx, m.sent, j.Report.Sends, j.Report.SendErrors)
+	spans.CountSends(ctx, m.sent, a.Report.Sends, a.Report.SendErrors)
 	return err
 }
 

@@ -57,20 +57,20 @@ func (t *Tracer) start(ctx context.Context, e *envelope.Envelope, more ...attrib
 }
 
 // Run traces a run. A wait is no error, and shows as an event.
-func (t *Tracer) Run(ctx context.Context, j *worker.Attempt, run func(context.Context) error) error {
-	ctx, span := t.start(ctx, j.In.Envelope, handlerKey.String(j.Route.Name), attemptKey.Int(j.In.Attempt))
+func (t *Tracer) Run(ctx context.Context, a *worker.Attempt, run func(context.Context) error) error {
+	ctx, span := t.start(ctx, a.In.Envelope, handlerKey.String(a.Route.Name), attemptKey.Int(a.In.Attempt))
 	defer span.End()
 	err := run(ctx)
 	if !span.IsRecording() {
 		return err
 	}
-	outcome := j.OutcomeOf(err)
+	outcome := a.OutcomeOf(err)
 	span.SetAttributes(outcomeKey.String(string(outcome)))
-	if j.Report.Saga != "" {
-		span.SetAttributes(sagaKey.String(j.Report.Saga), instanceKey.String(j.Report.Instance))
+	if a.Report.Saga != "" {
+		span.SetAttributes(sagaKey.String(a.Report.Saga), instanceKey.String(a.Report.Instance))
 	}
-	if j.Report.Status != "" {
-		span.SetAttributes(statusKey.String(j.Report.Status))
+	if a.Report.Status != "" {
+		span.SetAttributes(statusKey.String(a.Report.Status))
 	}
 	switch outcome {
 	case worker.Failed, worker.Poisoned:

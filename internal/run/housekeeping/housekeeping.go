@@ -41,7 +41,8 @@ type announcement struct {
 	Waiting time.Time `json:"waiting,omitzero"`
 }
 
-// Interval is the least time between two runs. A run also sweeps temporary queues.
+// Interval is the least time between two rounds. A round also sweeps temporary queues, so
+// their idle time also says how soon marks are purged and a direct call's lost sends leave.
 func (k Housekeeper) Interval() time.Duration {
 	return max(min(k.Backend.Retention/4, k.Backend.TemporaryIdle, 15*time.Minute), 50*time.Millisecond)
 }
@@ -109,6 +110,10 @@ func (k Housekeeper) purgeOrAnnounce(ctx context.Context, caughtUp, waiting time
 	if err := record.Decode(&p); err != nil || caughtUp.Before(p.NotBefore) {
 		return err
 	}
+	kept, err := keptSince(ctx, shards[0])
+	if err != nil {
+		return err
+	}
 	hold, err := shards[0].Lock(ctx, record, min(4*k.Interval(), time.Minute)+time.Second)
 	if err != nil {
 		return err
@@ -117,7 +122,7 @@ func (k Housekeeper) purgeOrAnnounce(ctx context.Context, caughtUp, waiting time
 	errs := make([]error, len(shards))
 	var purges errgroup.Group
 	purges.SetLimit(k.Backend.Parallel)
-	purge := ledger.Purge{Cutoff: p.Cutoff, Waiting: earlier(p.Waiting, waiting), Resend: k.Resend, PoisonQueue: k.PoisonQueue}
+	purge := ledger.Purge{Cutoff: p.Cutoff, Waiting: earlier(earlier(p.Waiting, waiting), kept), Resend: k.Resend, PoisonQueue: k.PoisonQueue}
 	for i, shard := range shards {
 		purges.Go(func() error {
 			if err := shard.Purge(hold.Context(), purge); !errors.Is(err, ledger.ErrBusy) {

@@ -58,7 +58,10 @@ func Route[Tx, M any](in *Inbox[Tx], handle Handler[Tx, M]) func(context.Context
 		if err != nil {
 			return err
 		}
-		return d.replay(ctx, record)
+		if err = d.replay(ctx, record); a.Report.IsDuplicate && worker.WillReplay(err) {
+			_ = in.keepMark(ctx, d.id, a.Backend.Retention) // the next delivery tries again
+		}
+		return err
 	}
 }
 
@@ -78,9 +81,8 @@ type delivery[Tx any] struct {
 type work[Tx any] func(context.Context, *transaction[Tx]) (*outbox.Record, error)
 
 var (
-	errMarked    = errors.New("the message has been handled")
-	errInDoubt   = errors.New("the answer to a commit was lost")
-	errIDExpired = errors.New("a message with this source and id has expired before: send it again with a new id")
+	errMarked  = errors.New("the message has been handled")
+	errInDoubt = errors.New("the answer to a commit was lost")
 )
 
 // commitOnce returns the committed record: its own, or that of another delivery. A commit in
@@ -161,19 +163,13 @@ func (d *delivery[Tx]) load(ctx context.Context) (*outbox.Record, error) {
 			"to run it again, delete the row %s of the table sagabus_inbox", d.id))
 	}
 	if d.size = len(stored); !d.mayHaveCommitted {
-		a.Counters.Duplicates.Add(1)
-		a.Report.IsDuplicate = true
+		a.NoteDuplicate()
 	}
 	return d.Decode(stored, d.id)
 }
 
 func (d *delivery[Tx]) replay(ctx context.Context, record *outbox.Record) error {
 	a := d.attempt
-	if record.Discarded && a.Mode == worker.Run {
-		return storage.Refuse(errIDExpired)
-	} else if record.Discarded {
-		return worker.ErrNotRun
-	}
 	a.StepAside()
 	// A session's sends are in the outbox too, behind those of earlier commits.
 	if err := d.Flush(ctx, record.Sends); err != nil {

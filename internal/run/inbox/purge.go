@@ -69,7 +69,8 @@ func (in *Inbox[Tx]) announce(ctx context.Context, k housekeeping.Housekeeper, n
 	if status.Unsent > 0 {
 		cutoff = min(cutoff, status.Oldest.UnixMicro())
 	}
-	// So is a message that has left the queue to wait for a limit.
+	// So is a message that has left the queue to wait for a limit. caughtUp allows only
+	// for the limits that this build has.
 	waiting, oldest, err := limits.Count(ctx, k.Backend, k.Service)
 	if err != nil {
 		return err
@@ -78,6 +79,14 @@ func (in *Inbox[Tx]) announce(ctx context.Context, k housekeeping.Housekeeper, n
 		cutoff = min(cutoff, oldest.Add(-k.Backend.Retention).UnixMicro())
 	}
 	_, err = in.DB.Exec(ctx, in.DB.InsertNew("{state} (name, value, until_at) VALUES (?, ?, ?)"), name, cutoff, time.Now().Add(k.Interval()).UnixMicro())
+	return err
+}
+
+// keepMark renews an old mark whose sends cannot leave yet. The queue counts as drained
+// between the deliveries of its message, and without the mark the handler would run again.
+func (in *Inbox[Tx]) keepMark(ctx context.Context, id string, retention time.Duration) error {
+	now := time.Now()
+	_, err := in.DB.Exec(ctx, "UPDATE {inbox} SET handled_at = ? WHERE id = ? AND handled_at < ?", now.UnixMicro(), id, now.Add(-retention/2).UnixMicro())
 	return err
 }
 

@@ -196,7 +196,7 @@ func (t *transaction[Tx]) commit(record *outbox.Record) error {
 
 func (t *transaction[Tx]) store(record *outbox.Record) error {
 	a, tx := t.attempt, t.DB.On(t.open)
-	record.NoteReceipt(a.In.Envelope)
+	record.NoteOwed(a.In.Envelope)
 	sends := record.Sends
 	if a.Unqueued {
 		// No message will come again to replay the mark, so the relay sends them.

@@ -74,9 +74,7 @@ func (q Queue) message(ctx context.Context, id string, retries int, body collect
 		}
 		o.Headers = map[string]string{header: string(text)}
 	}
-	c := &collect.Collector{Sender: q.Sender(source)}
-	c.SetContext(ctx)
-	s, err := c.Build(collect.ToService, q.Name, body, o)
+	s, err := q.Sender(source).Build(ctx, collect.ToService, q.Name, body, o)
 	if err != nil {
 		return nil, err
 	}

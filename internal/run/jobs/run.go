@@ -11,18 +11,18 @@ import (
 )
 
 // Work runs the user's function, and returns its result as JSON.
-type Work func(ctx context.Context, j *worker.Attempt) (output []byte, err error)
+type Work func(ctx context.Context, a *worker.Attempt) (output []byte, err error)
 
 // Run is the Run of the queue's route.
-func (q Queue) Run(ctx context.Context, j *worker.Attempt, work Work) error {
+func (q Queue) Run(ctx context.Context, a *worker.Attempt, work Work) error {
 	if !q.HasStore() {
-		if j.Mode != worker.Run {
+		if a.Mode != worker.Run {
 			return worker.ErrNotRun
 		}
-		_, err := work(ctx, j)
+		_, err := work(ctx, a)
 		return err
 	}
-	info, err := infoOf(j.In.Envelope)
+	info, err := infoOf(a.In.Envelope)
 	if err != nil {
 		return err
 	}
@@ -31,24 +31,23 @@ func (q Queue) Run(ctx context.Context, j *worker.Attempt, work Work) error {
 	case err != nil:
 		return err
 	case s == nil:
-		j.Counters.Duplicates.Add(1)
-		j.Report.IsDuplicate = true
+		a.NoteDuplicate()
 		return nil
 	case s.Status == Poisoned:
 		// An earlier delivery gave up, and may not have reached the poison queue.
 		return storage.Refuse(errors.New(s.Error))
-	case j.Mode != worker.Run:
+	case a.Mode != worker.Run:
 		return worker.ErrNotRun
 	}
-	hold, err := q.lock(ctx, j, s)
+	hold, err := q.lock(ctx, a, s)
 	if errors.Is(err, ledger.ErrBusy) {
 		return worker.Busy()
 	} else if err != nil {
 		return err
 	}
-	output, err := work(hold.Context(), j)
+	output, err := work(hold.Context(), a)
 	if err == nil {
-		err = q.complete(ctx, j, s, output)
+		err = q.complete(ctx, a, s, output)
 	}
 	if err != nil {
 		hold.Release(ctx)
@@ -59,7 +58,7 @@ func (q Queue) Run(ctx context.Context, j *worker.Attempt, work Work) error {
 }
 
 // lock keeps two copies of a message from running at once.
-func (q Queue) lock(ctx context.Context, j *worker.Attempt, s *State) (*ledger.Hold, error) {
+func (q Queue) lock(ctx context.Context, a *worker.Attempt, s *State) (*ledger.Hold, error) {
 	shard := q.shard(s.ID)
 	listing, err := shard.Load(ctx, s.listingKey())
 	if err != nil {
@@ -68,17 +67,17 @@ func (q Queue) lock(ctx context.Context, j *worker.Attempt, s *State) (*ledger.H
 	if !listing.Exists() {
 		return nil, ledger.ErrBusy // the job has just moved on
 	}
-	return shard.Lock(ctx, listing, j.Lease)
+	return shard.Lock(ctx, listing, a.LeaseTime)
 }
 
-func (q Queue) complete(ctx context.Context, j *worker.Attempt, s *State, output []byte) (err error) {
+func (q Queue) complete(ctx context.Context, a *worker.Attempt, s *State, output []byte) (err error) {
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = storage.CleanupContext(ctx) // the work is done, and would be repeated
 		defer cancel()
 	}
-	result := Result{Attempts: j.In.Attempt, ContentType: j.In.Envelope.ContentType}
-	if result.Input, err = q.store(ctx, s.ID, j.In.Body); err == nil {
+	result := Result{Attempts: a.In.Attempt, ContentType: a.In.Envelope.ContentType}
+	if result.Input, err = q.store(ctx, s.ID, a.In.Body); err == nil {
 		result.Output, err = q.store(ctx, s.ID, output)
 	}
 	if err != nil {

@@ -17,8 +17,8 @@ const sharedByKeys = 512
 var (
 	// ErrFull reports that a message should wait in the line: see [Gate.Join].
 	ErrFull = errors.New("the limit is used up")
-	// ErrLapsed reports a ticket that could not be renewed, and so may be someone else's.
-	ErrLapsed = errors.New("the handler's share of its limit could not be renewed")
+	// errLapsed reports a ticket that could not be renewed, and so may be someone else's.
+	errLapsed = errors.New("the handler's share of its limit could not be renewed")
 )
 
 // Config describes the service that a gate is for.
@@ -36,9 +36,9 @@ type Gate struct {
 	Config
 	byName map[string]Limit
 
-	// mu guards the gate, its keepers and their tickets. It is never held during a request.
-	mu      sync.Mutex
-	keepers map[Allowance]*keeper
+	// mu guards the gate, its agents and their tickets. It is never held during a request.
+	mu     sync.Mutex
+	agents map[Allowance]*agent
 	// ready is the highest Ready of any request.
 	ready int
 	// looks has the latest answer of OldestWaiting for each limit.
@@ -48,7 +48,7 @@ type Gate struct {
 // NewGate returns a gate. It also calls the lines of limits that it does not have, which
 // an earlier build may have left.
 func NewGate(c Config) *Gate {
-	g := &Gate{Config: c, byName: map[string]Limit{}, keepers: map[Allowance]*keeper{}, looks: map[string]look{}}
+	g := &Gate{Config: c, byName: map[string]Limit{}, agents: map[Allowance]*agent{}, looks: map[string]look{}}
 	for _, l := range c.Limits {
 		g.byName[ledger.Escape(l.Name)] = l
 	}
@@ -74,10 +74,10 @@ type Request struct {
 func (g *Gate) Take(ctx context.Context, a Allowance, r Request) (*Ticket, error) {
 	t := &Ticket{since: instantOf(time.Now()), isSeated: r.HasWaited || r.HasNoQueue, changed: make(chan struct{}, 1)}
 	t.lapsed, t.lapse = context.WithCancel(context.Background())
-	g.enter(ctx, a, func(k *keeper) {
-		g.ready, t.keeper, k.waiters = max(g.ready, r.Ready), k, append(k.waiters, t)
+	g.enter(ctx, a, func(ag *agent) {
+		g.ready, t.agent, ag.waiters = max(g.ready, r.Ready), ag, append(ag.waiters, t)
 		if r.Call != "" {
-			k.news.arrivals = append(k.news.arrivals, r.Call)
+			ag.recent.arrivals = append(ag.recent.arrivals, r.Call)
 		}
 	})
 	if err := t.wait(ctx, r); err != nil {
@@ -91,45 +91,45 @@ func (g *Gate) Take(ctx context.Context, a Allowance, r Request) (*Ticket, error
 // one. The next is called in its place.
 func (g *Gate) Arrived(ctx context.Context, c envelope.Called) {
 	if a := Allowance(c.Allowance); a.isValid() && g.Backend.HasStore() {
-		g.enter(ctx, a, func(k *keeper) { k.news.arrivals = append(k.news.arrivals, c.Call) }).leave()
+		g.enter(ctx, a, func(ag *agent) { ag.recent.arrivals = append(ag.recent.arrivals, c.Call) }).leave()
 	}
 }
 
-// enter makes a change at an allowance's keeper, and has that look at the store. The
+// enter makes a change at an allowance's agent, and has that look at the store. The
 // caller must leave again.
-func (g *Gate) enter(ctx context.Context, a Allowance, change func(*keeper)) *keeper {
+func (g *Gate) enter(ctx context.Context, a Allowance, change func(*agent)) *agent {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	k := g.keepers[a]
-	if k == nil {
+	ag := g.agents[a]
+	if ag == nil {
 		name, _ := a.parts()
-		k = newKeeper(g, a, g.byName[name])
-		g.keepers[a] = k
-		go k.run(context.WithoutCancel(ctx))
+		ag = newAgent(g, a, g.byName[name])
+		g.agents[a] = ag
+		go ag.run(context.WithoutCancel(ctx))
 	}
-	k.users++
-	k.dismissLast()
-	change(k)
-	k.poke()
-	return k
+	ag.users++
+	ag.dismissLast()
+	change(ag)
+	ag.poke()
+	return ag
 }
 
 // extra returns how many messages of an allowance should wait in the processes, at most.
 func (g *Gate) extra(a Allowance) int {
 	if _, isKeyed := a.parts(); isKeyed {
-		return min(g.ready, sharedByKeys/len(g.keepers))
+		return min(g.ready, sharedByKeys/len(g.agents))
 	}
 	return g.ready
 }
 
-// errand is a change that its caller waits for.
-type errand struct{ done chan error }
+// pending is a change that its caller waits for.
+type pending struct{ done chan error }
 
-func newErrand() errand { return errand{make(chan error, 1)} }
+func newPending() pending { return pending{make(chan error, 1)} }
 
 // await does not end with the caller's context, since the write may still be made. Each
-// round of a keeper has a time limit.
-func (e errand) await(k *keeper) error {
-	defer k.leave()
-	return <-e.done
+// sync of an agent has a time limit.
+func (p pending) await(ag *agent) error {
+	defer ag.leave()
+	return <-p.done
 }

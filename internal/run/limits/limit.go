@@ -1,7 +1,7 @@
 // Package limits holds a rate and a cap on concurrency over all processes of a service.
 //
 // One row says who uses an allowance (state.go, store.go). Each process has one
-// keeper for it, which serves all its messages with one write at a time (keeper.go,
+// agent for it, which serves all its messages with one write at a time (agent.go,
 // plan.go). A message takes a ticket there (gate.go, ticket.go). About two seconds' work
 // waits in the processes, so that no queue's delay leaves the allowance unused. The
 // rest waits in a line in the store, and is called back to the queue just before its

@@ -16,14 +16,14 @@ import (
 
 // One write holds the messages that join, those that have left, and four other rows.
 const (
-	mostPerCall = 64
-	mostJoins   = persistence.MaxOps - mostPerCall - 4
-	joinBytes   = persistence.MaxWriteBytes - 3*persistence.MaxValueBytes
+	mostPerCall   = 64
+	mostNewcomers = persistence.MaxOps - mostPerCall - 4
+	newcomerBytes = persistence.MaxWriteBytes - 3*persistence.MaxValueBytes
 )
 
-// join is a message on its way into the line.
-type join struct {
-	errand
+// newcomer is a message on its way into the line.
+type newcomer struct {
+	pending
 	row      ledger.Record
 	due      instant
 	isStored bool
@@ -40,8 +40,8 @@ func (g *Gate) Join(ctx context.Context, a Allowance, e *envelope.Envelope, due 
 		return err
 	}
 	key := ledger.Key(ledger.LimitWaiting, string(a), ledger.Stamp(due), g.Backend.NewID())
-	j := &join{errand: newErrand(), row: ledger.Record{Key: key, Payload: packed.Wire}, due: instantOf(due)}
-	return packed.Settle(ctx, j.await(g.enter(ctx, a, func(k *keeper) { k.joins = append(k.joins, j) })))
+	n := &newcomer{pending: newPending(), row: ledger.Record{Key: key, Payload: packed.Wire}, due: instantOf(due)}
+	return packed.Settle(ctx, n.await(g.enter(ctx, a, func(ag *agent) { ag.newcomers = append(ag.newcomers, n) })))
 }
 
 func dueOf(row ledger.Record) instant {
@@ -51,8 +51,8 @@ func dueOf(row ledger.Record) instant {
 }
 
 // updateLine takes out the messages that were called, and adds those that join.
-func (k *keeper) updateLine(p *plan, s *state) {
-	if c := k.unwritten.called; c != nil {
+func (ag *agent) updateLine(p *plan, s *state) {
+	if c := ag.unwritten.called; c != nil {
 		s.noteArrivals(c.id, c.n-len(c.sent))
 		switch l := s.Line; {
 		case l == nil || l.ID != c.line.ID:
@@ -63,17 +63,17 @@ func (k *keeper) updateLine(p *plan, s *state) {
 		}
 	}
 	size := 0
-	for _, j := range k.joins {
-		if len(p.joins) == mostJoins || size > joinBytes {
+	for _, n := range ag.newcomers {
+		if len(p.newcomers) == mostNewcomers || size > newcomerBytes {
 			break
 		}
-		if p.joins, size = append(p.joins, j), size+len(j.row.Payload); j.isStored {
+		if p.newcomers, size = append(p.newcomers, n), size+len(n.row.Payload); n.isStored {
 			continue
 		}
 		if s.Line == nil {
-			s.Line = &line{ID: k.roundID()}
+			s.Line = &line{ID: ag.syncID()}
 		}
-		s.Line.Joins, s.Line.Length, s.Line.Oldest = s.Line.Joins+1, s.Line.Length+1, s.Line.Oldest.orEarlier(j.due)
+		s.Line.Joins, s.Line.Length, s.Line.Oldest = s.Line.Joins+1, s.Line.Length+1, s.Line.Oldest.orEarlier(n.due)
 	}
 }
 
@@ -97,41 +97,41 @@ type callResult struct {
 
 // orderCall notes a call before its messages leave, since they may arrive in another
 // process before this one writes again.
-func (k *keeper) orderCall(s *state, now instant) *callOrder {
-	n, delay := s.toCall(k.limit, k.extra(k.allowance), now)
-	if n == 0 || now < k.callAfter {
+func (ag *agent) orderCall(s *state, now instant) *callOrder {
+	n, delay := s.toCall(ag.limit, ag.extra(ag.allowance), now)
+	if n == 0 || now < ag.callAfter {
 		return nil
 	}
-	order := &callOrder{id: k.roundID(), n: n, due: now.add(delay), line: *s.Line}
-	s.Calls[order.id] = call{N: n, Due: order.due, Until: order.due.add(max(k.Lease, patience)), Oldest: s.Line.Oldest}
+	order := &callOrder{id: ag.syncID(), n: n, due: now.add(delay), line: *s.Line}
+	s.Calls[order.id] = call{N: n, Due: order.due, Until: order.due.add(max(ag.Lease, patience)), Oldest: s.Line.Oldest}
 	return order
 }
 
-// callFromLine sends the first messages of the line to the queue. The next round deletes
+// callFromLine sends the first messages of the line to the queue. The next sync deletes
 // their rows, so a crash in between repeats them and loses none.
-func (k *keeper) callFromLine(ctx context.Context, order callOrder) {
-	k.yield(ctx, "call")
-	ctx, cancel := context.WithTimeout(ctx, roundLimit)
+func (ag *agent) callFromLine(ctx context.Context, order callOrder) {
+	ag.yield(ctx, "call")
+	ctx, cancel := context.WithTimeout(ctx, syncLimit)
 	defer cancel()
 	result := &callResult{callOrder: order}
-	err := k.sendFirst(ctx, result)
+	err := ag.sendFirst(ctx, result)
 	if err != nil {
-		k.Backend.Logger.Warn("messages that wait for a limit could not be sent to their queue, and will be later", "limit", k.allowance, "error", err)
+		ag.Backend.Logger.Warn("messages that wait for a limit could not be sent to their queue, and will be later", "limit", ag.allowance, "error", err)
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.news.called = result; err != nil {
-		k.callAfter = instantOf(time.Now()).add(afterFailure)
+	ag.mu.Lock()
+	defer ag.mu.Unlock()
+	if ag.recent.called = result; err != nil {
+		ag.callAfter = instantOf(time.Now()).add(afterFailure)
 	}
-	k.poke()
+	ag.poke()
 }
 
-func (k *keeper) sendFirst(ctx context.Context, c *callResult) (err error) {
+func (ag *agent) sendFirst(ctx context.Context, c *callResult) (err error) {
 	var messages []transport.Message
 	var keys []string
 	var unreadable error
-	from, to := k.lineRange()
-	for row, err := range ledger.Scan(ctx, []ledger.Shard{k.shard.Tolerant()}, from, to, c.n+1) {
+	from, to := ag.lineRange()
+	for row, err := range ledger.Scan(ctx, []ledger.Shard{ag.shard.Tolerant()}, from, to, c.n+1) {
 		if err != nil {
 			return err
 		}
@@ -143,9 +143,9 @@ func (k *keeper) sendFirst(ctx context.Context, c *callResult) (err error) {
 			c.seenLeft, c.oldest, unreadable = c.seenLeft+1, c.oldest.orEarlier(dueOf(row.Record)), row.Unreadable
 			continue
 		}
-		messages, keys = append(messages, k.toQueue(k.marked(row.Payload, c.id), c.due)), append(keys, row.Key)
+		messages, keys = append(messages, ag.toQueue(ag.marked(row.Payload, c.id), c.due)), append(keys, row.Key)
 	}
-	for i, outcome := range k.Backend.Enqueue(ctx, messages) {
+	for i, outcome := range ag.Backend.Enqueue(ctx, messages) {
 		if err = cmp.Or(err, outcome); outcome == nil {
 			c.sent = append(c.sent, keys[i])
 		} else {
@@ -160,14 +160,14 @@ func (k *keeper) sendFirst(ctx context.Context, c *callResult) (err error) {
 
 // marked returns a message that says which call brought it. One that cannot say so still
 // goes to the queue, and its place in the call lapses.
-func (k *keeper) marked(wire []byte, callID string) []byte {
+func (ag *agent) marked(wire []byte, callID string) []byte {
 	e, err := envelope.Parse(wire)
 	if err != nil {
 		return wire
 	}
-	e.Progress.Called = envelope.Called{Allowance: string(k.allowance), Call: callID}
-	marked, err := e.Wire(k.Backend.Keys)
-	if err != nil || len(marked) > k.Backend.Transport.Limits().MaxBytes {
+	e.Progress.Called = envelope.Called{Allowance: string(ag.allowance), Call: callID}
+	marked, err := e.Wire(ag.Backend.Keys)
+	if err != nil || len(marked) > ag.Backend.Transport.Limits().MaxBytes {
 		return wire
 	}
 	return marked

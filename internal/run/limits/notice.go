@@ -9,7 +9,6 @@ import (
 	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
-	"github.com/sagabus/sagabus/transport"
 )
 
 const (
@@ -32,7 +31,7 @@ type notice struct {
 
 // visit is the delivery of a notice, or housekeeping's look at a line.
 type visit struct {
-	errand
+	pending
 	notice
 }
 
@@ -53,7 +52,7 @@ func (g *Gate) Watch(ctx context.Context, e *envelope.Envelope) (done bool, dela
 	if err != nil {
 		return false, 0, err
 	}
-	v := &visit{newErrand(), n}
+	v := &visit{newPending(), n}
 	if err := g.visit(ctx, v); err != nil {
 		return false, 0, err
 	}
@@ -78,19 +77,19 @@ func (g *Gate) Remind(others ledger.Resend) ledger.Resend {
 		if !isLine {
 			return others(ctx, shard, key)
 		}
-		return g.visit(ctx, &visit{newErrand(), notice{Allowance: Allowance(a)}})
+		return g.visit(ctx, &visit{newPending(), notice{Allowance: Allowance(a)}})
 	}
 }
 
 func (g *Gate) visit(ctx context.Context, v *visit) error {
-	return v.await(g.enter(ctx, v.Allowance, func(k *keeper) { k.news.visits = append(k.news.visits, v) }))
+	return v.await(g.enter(ctx, v.Allowance, func(ag *agent) { ag.recent.visits = append(ag.recent.visits, v) }))
 }
 
 // watchLine sees to it that a line has one notice. A new one is named in the line only
 // once it is in the queue, so the line never relies on one that was not sent.
-func (k *keeper) watchLine(p *plan, s *state, now instant) {
-	l, next := s.Line, s.nextWatch(k.Lease, now)
-	for _, v := range k.unwritten.visits {
+func (ag *agent) watchLine(p *plan, s *state, now instant) {
+	l, next := s.Line, s.nextWatch(ag.Lease, now)
+	for _, v := range ag.unwritten.visits {
 		if v.due = 0; l != nil && v.Line == l.ID && (l.Notice == v.id || !l.isWatched(now)) {
 			l.Notice, l.NoticeDue, v.due = v.id, next, next
 		}
@@ -98,24 +97,24 @@ func (k *keeper) watchLine(p *plan, s *state, now instant) {
 	if l == nil || l.isWatched(now) {
 		return
 	}
-	if n := k.unwritten.noticed; n != nil && n.Line == l.ID {
+	if n := ag.unwritten.noticed; n != nil && n.Line == l.ID {
 		l.Notice, l.NoticeDue = n.id, n.due
 	} else {
-		p.notice = &notice{Allowance: k.allowance, Line: l.ID, id: k.roundID(), due: next}
+		p.notice = &notice{Allowance: ag.allowance, Line: l.ID, id: ag.syncID(), due: next}
 	}
 }
 
-func (k *keeper) sendNotice(ctx context.Context, n *notice) error {
+func (ag *agent) sendNotice(ctx context.Context, n *notice) error {
 	e := &envelope.Envelope{}
-	e.ID, e.Source, e.Type, e.Time, e.Only = n.id, k.Service, envelope.TypeLimitTurn, time.Now().UTC(), noHandler
+	e.ID, e.Source, e.Type, e.Time, e.Only = n.id, ag.Service, envelope.TypeLimitTurn, time.Now().UTC(), noHandler
 	e.Data, _ = envelope.Encode(n) // strings cannot fail
 	body, _ := e.MarshalJSON()
-	if err := k.Backend.Enqueue(ctx, []transport.Message{k.toQueue(body, n.due)})[0]; err != nil {
+	if err := ag.Backend.EnqueueOne(ctx, ag.toQueue(body, n.due)); err != nil {
 		return err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.news.noticed = n
-	k.poke()
+	ag.mu.Lock()
+	defer ag.mu.Unlock()
+	ag.recent.noticed = n
+	ag.poke()
 	return nil
 }

@@ -17,7 +17,7 @@ const (
 	flushAbove = 10 * time.Second
 )
 
-// plan is what a round has decided. It holds only if its write succeeds.
+// plan is what a sync has decided. It holds only if its write succeeds.
 type plan struct {
 	record ledger.Record
 	ops    []persistence.Op
@@ -27,74 +27,74 @@ type plan struct {
 	mine            holder
 	newTokens       []instant
 	seated, refused []*Ticket
-	joins           []*join
+	newcomers       []*newcomer
 	call            *callOrder
 	notice          *notice
-	// next is when the next round is due, or zero.
+	// next is when the next sync is due, or zero.
 	next instant
 }
 
-// plan decides a round, given the row as the keeper last saw it.
-func (k *keeper) plan() (*plan, error) {
-	s, err := decodeState(k.record)
+// plan decides a sync, given the row as the agent last saw it.
+func (ag *agent) plan() (*plan, error) {
+	s, err := decodeState(ag.record)
 	if err != nil {
 		return nil, err
 	}
 	p, was := &plan{}, s.summary()
-	now := k.decide(p, s)
-	p.record, p.ops = k.encode(k.record, s, was, now)
-	lineOps := k.lineOps(p)
+	now := ag.decide(p, s)
+	p.record, p.ops = ag.encode(ag.record, s, was, now)
+	lineOps := ag.lineOps(p)
 	for i := range p.ops {
-		p.ops[i].Volatile = k.limit.Per <= flushAbove
+		p.ops[i].Volatile = ag.limit.Per <= flushAbove
 	}
 	p.ops = append(p.ops, lineOps...)
 	return p, nil
 }
 
-func (k *keeper) decide(p *plan, s *state) (now instant) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (ag *agent) decide(p *plan, s *state) (now instant) {
+	ag.mu.Lock()
+	defer ag.mu.Unlock()
 	now = instantOf(time.Now())
-	k.forgetPoke()
-	k.stopSoon()
-	k.unwritten.takeFrom(&k.news)
-	before, isListed := s.Holders[k.id]
-	if k.checkLapse(now); !isListed {
-		k.checkLapse(k.until)
+	ag.forgetPoke()
+	ag.stopSoon()
+	ag.unwritten.takeFrom(&ag.recent)
+	before, isListed := s.Holders[ag.id]
+	if ag.checkLapse(now); !isListed {
+		ag.checkLapse(ag.until)
 	}
 	// The last write may have been stored although it seemed to fail.
-	delete(s.Holders, k.id)
-	delete(s.Calls, k.roundID())
-	k.noteNews(s, now)
-	k.updateLine(p, s)
+	delete(s.Holders, ag.id)
+	delete(s.Calls, ag.syncID())
+	ag.noteChanges(s, now)
+	ag.updateLine(p, s)
 	s.forgetPast(now)
 	p.isAlone = len(s.Holders) == 0
 
 	others := s.total(now)
-	k.seat(p, s, now)
-	mine := k.share(p, s, others, now)
-	mine.IsCalling = k.isCalling && k.unwritten.called == nil
-	s.Holders[k.id] = holder{holding: mine, At: now}
-	if p.call = k.orderCall(s, now); p.call != nil {
+	ag.seat(p, s, now)
+	mine := ag.share(p, s, others, now)
+	mine.IsCalling = ag.isCalling && ag.unwritten.called == nil
+	s.Holders[ag.id] = holder{holding: mine, At: now}
+	if p.call = ag.orderCall(s, now); p.call != nil {
 		mine.IsCalling = true
 	}
-	k.enlist(p, s, before, mine, now)
-	k.watchLine(p, s, now)
+	ag.enlist(p, s, before, mine, now)
+	ag.watchLine(p, s, now)
 	return now
 }
 
-func (k *keeper) noteNews(s *state, now instant) {
-	for _, at := range k.unwritten.starts {
-		s.noteStart(k.limit, at)
+func (ag *agent) noteChanges(s *state, now instant) {
+	for _, at := range ag.unwritten.starts {
+		s.noteStart(ag.limit, at)
 	}
-	for _, took := range k.unwritten.runs {
+	for _, took := range ag.unwritten.runs {
 		s.noteRun(took, now)
 	}
-	for _, callID := range k.unwritten.arrivals {
+	for _, callID := range ag.unwritten.arrivals {
 		s.noteArrivals(callID, 1)
 	}
-	if k.unwritten.unused > 0 && s.Paced > now {
-		s.Paced = s.Paced.add(-time.Duration(k.unwritten.unused) * k.limit.gap())
+	if ag.unwritten.unused > 0 && s.Paced > now {
+		s.Paced = s.Paced.add(-time.Duration(ag.unwritten.unused) * ag.limit.gap())
 	}
 }
 
@@ -103,20 +103,20 @@ func (k *keeper) noteNews(s *state, now instant) {
 func (l Limit) gap() time.Duration { return min(l.Per, time.Second) / time.Duration(l.Rate) }
 
 // seat decides which of the new messages wait in this process.
-func (k *keeper) seat(p *plan, s *state, now instant) {
-	if k.running+s.total(now).Permits == 0 && k.limit.Concurrent > 0 && len(k.waiters) > 0 {
+func (ag *agent) seat(p *plan, s *state, now instant) {
+	if ag.running+s.total(now).Permits == 0 && ag.limit.Concurrent > 0 && len(ag.waiters) > 0 {
 		s.Moved = now
 	}
-	mine := holding{Permits: k.running, Tokens: k.starting}
-	for _, t := range k.waiters {
+	mine := holding{Permits: ag.running, Tokens: ag.starting}
+	for _, t := range ag.waiters {
 		if t.isSeated {
 			mine.Waiting++
 		}
 	}
-	s.Holders[k.id] = holder{holding: mine, At: now}
-	seats := s.seats(k.limit, k.extra(k.allowance), now)
-	delete(s.Holders, k.id)
-	for _, t := range k.waiters {
+	s.Holders[ag.id] = holder{holding: mine, At: now}
+	seats := s.seats(ag.limit, ag.extra(ag.allowance), now)
+	delete(s.Holders, ag.id)
+	for _, t := range ag.waiters {
 		if !t.isSeated {
 			if seats--; seats < 0 {
 				p.refused = append(p.refused, t)
@@ -129,27 +129,27 @@ func (k *keeper) seat(p *plan, s *state, now instant) {
 
 // share takes permits and tokens for the seated messages. What it gives up is gone here
 // at once, and what it takes arrives with the write.
-func (k *keeper) share(p *plan, s *state, others holding, now instant) (mine holding) {
-	l, owed := k.limit, 0
+func (ag *agent) share(p *plan, s *state, others holding, now instant) (mine holding) {
+	l, owed := ag.limit, 0
 	starts, tokens := len(p.seated), len(p.seated)
 	if starts > 0 {
 		owed = s.owed(p.seated[0].since, now)
 	}
 	if l.Concurrent > 0 {
-		starts = max(min(starts, l.Concurrent-others.Permits-owed-k.running), 0)
+		starts = max(min(starts, l.Concurrent-others.Permits-owed-ag.running), 0)
 		// A token for each running handler lets the next one follow with no request.
-		tokens = min(tokens, starts+k.running)
+		tokens = min(tokens, starts+ag.running)
 	}
 	if l.Rate > 0 {
-		k.spareTokens = k.spareTokens[:min(len(k.spareTokens), tokens)]
-		k.takeTokens(p, s, tokens-len(k.spareTokens), others.Tokens+owed, now)
-		spare := len(k.spareTokens) + len(p.newTokens)
-		starts, mine.Tokens = min(starts, spare), k.starting+spare
+		ag.spareTokens = ag.spareTokens[:min(len(ag.spareTokens), tokens)]
+		ag.takeTokens(p, s, tokens-len(ag.spareTokens), others.Tokens+owed, now)
+		spare := len(ag.spareTokens) + len(p.newTokens)
+		starts, mine.Tokens = min(starts, spare), ag.starting+spare
 	}
 	if l.Concurrent > 0 {
-		mine.Permits = k.running + starts
+		mine.Permits = ag.running + starts
 	}
-	k.permits, k.mustYield = min(k.permits, mine.Permits), owed > 0
+	ag.permits, ag.mustYield = min(ag.permits, mine.Permits), owed > 0
 	if mine.Waiting = len(p.seated) - starts; mine.Waiting > 0 {
 		mine.Since = p.seated[starts].since
 		if p.next == 0 && others.Permits+others.Tokens+owed > 0 {
@@ -159,9 +159,9 @@ func (k *keeper) share(p *plan, s *state, others holding, now instant) (mine hol
 	return mine
 }
 
-func (k *keeper) takeTokens(p *plan, s *state, wanted, heldByOthers int, now instant) {
+func (ag *agent) takeTokens(p *plan, s *state, wanted, heldByOthers int, now instant) {
 	for range wanted {
-		at, isKnown := s.nextToken(k.limit, heldByOthers+k.starting+len(k.spareTokens)+len(p.newTokens), now)
+		at, isKnown := s.nextToken(ag.limit, heldByOthers+ag.starting+len(ag.spareTokens)+len(p.newTokens), now)
 		if !isKnown {
 			return
 		}
@@ -170,7 +170,7 @@ func (k *keeper) takeTokens(p *plan, s *state, wanted, heldByOthers int, now ins
 			return
 		}
 		if p.newTokens = append(p.newTokens, at); at > now {
-			s.Paced = at.add(k.limit.gap())
+			s.Paced = at.add(ag.limit.gap())
 		}
 	}
 }
@@ -184,27 +184,27 @@ func (s *state) pollPause(l Limit, now instant) time.Duration {
 	return min(max(pause, 10*time.Millisecond), time.Second)
 }
 
-// enlist puts what this keeper holds into the state, and renews it when that is due.
-func (k *keeper) enlist(p *plan, s *state, before holder, mine holding, now instant) {
-	if delete(s.Holders, k.id); mine == (holding{}) {
+// enlist puts what this agent holds into the state, and renews it when that is due.
+func (ag *agent) enlist(p *plan, s *state, before holder, mine holding, now instant) {
+	if delete(s.Holders, ag.id); mine == (holding{}) {
 		return
 	}
-	renewAfter := k.Lease / 3
+	renewAfter := ag.Lease / 3
 	if mine.Waiting > 0 {
 		renewAfter = min(renewAfter, patience/2)
 	}
 	if p.mine = before; mine != before.holding || now >= before.At.add(renewAfter) {
-		p.mine = holder{holding: mine, At: now, Until: now.add(k.Lease), Window: k.limit.window()}
+		p.mine = holder{holding: mine, At: now, Until: now.add(ag.Lease), Window: ag.limit.window()}
 	}
-	s.Holders[k.id], p.next = p.mine, p.next.orEarlier(p.mine.At.add(renewAfter))
+	s.Holders[ag.id], p.next = p.mine, p.next.orEarlier(p.mine.At.add(renewAfter))
 }
 
 // lineOps are the writes of the messages that join the line, and of those that have left.
-func (k *keeper) lineOps(p *plan) (ops []persistence.Op) {
-	for _, j := range slices.DeleteFunc(slices.Clone(p.joins), func(j *join) bool { return j.isStored }) {
-		ops = append(ops, j.row.Save())
+func (ag *agent) lineOps(p *plan) (ops []persistence.Op) {
+	for _, n := range slices.DeleteFunc(slices.Clone(p.newcomers), func(n *newcomer) bool { return n.isStored }) {
+		ops = append(ops, n.row.Save())
 	}
-	for _, key := range cmp.Or(k.unwritten.called, &callResult{}).sent {
+	for _, key := range cmp.Or(ag.unwritten.called, &callResult{}).sent {
 		ops = append(ops, ledger.Record{Key: key}.Delete())
 	}
 	return ops

@@ -31,9 +31,9 @@ type instant int64
 
 func instantOf(t time.Time) instant            { return instant(t.UnixMicro()) }
 func (i instant) add(d time.Duration) instant  { return i + instant(d.Microseconds()) }
-func (i instant) sub(j instant) time.Duration  { return time.Duration(i-j) * time.Microsecond }
+func (i instant) sub(n instant) time.Duration  { return time.Duration(i-n) * time.Microsecond }
 func (i instant) time() time.Time              { return time.UnixMicro(int64(i)).UTC() }
-func (i instant) orEarlier(j instant) instant  { return min(cmp.Or(i, j), cmp.Or(j, i)) }
+func (i instant) orEarlier(n instant) instant  { return min(cmp.Or(i, n), cmp.Or(n, i)) }
 func (i instant) roundUp(step instant) instant { return (i + step - 1) / step * step }
 
 // state is the payload of an allowance's row. Its methods do no I/O and read no clock.

@@ -10,8 +10,8 @@ import (
 
 // Ticket is a message's right to start once, and to run until it ends.
 type Ticket struct {
-	keeper *keeper
-	since  instant
+	agent *agent
+	since instant
 	// changed tells a waiting message to look again.
 	changed chan struct{}
 	lapsed  context.Context
@@ -45,9 +45,9 @@ func (t *Ticket) wait(ctx context.Context, r Request) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		t.keeper.mu.Lock()
+		t.agent.mu.Lock()
 		refusal, notBefore := t.refusal, t.notBefore
-		t.keeper.mu.Unlock()
+		t.agent.mu.Unlock()
 		early := time.Until(notBefore.time())
 		switch {
 		case refusal != nil || notBefore != 0 && early <= 0:
@@ -71,15 +71,15 @@ func (t *Ticket) wait(ctx context.Context, r Request) error {
 // Use returns the context for the handler, which ends if the ticket lapses. It reports
 // false if the ticket has lapsed or has been used.
 func (t *Ticket) Use(ctx context.Context) (_ context.Context, cancel func(), ok bool) {
-	k := t.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.checkLapse(instantOf(time.Now())) // a process that was frozen gets here before its timer
-	if !t.hasPermit && k.limit.Concurrent > 0 || !t.hasToken && k.limit.Rate > 0 || t.lapsed.Err() != nil {
+	ag := t.agent
+	ag.mu.Lock()
+	defer ag.mu.Unlock()
+	ag.checkLapse(instantOf(time.Now())) // a process that was frozen gets here before its timer
+	if !t.hasPermit && ag.limit.Concurrent > 0 || !t.hasToken && ag.limit.Rate > 0 || t.lapsed.Err() != nil {
 		return ctx, func() {}, false
 	}
 	ctx, end := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(t.lapsed, func() { end(ErrLapsed) })
+	stop := context.AfterFunc(t.lapsed, func() { end(errLapsed) })
 	return ctx, func() {
 		stop()
 		end(nil)
@@ -89,49 +89,49 @@ func (t *Ticket) Use(ctx context.Context) (_ context.Context, cancel func(), ok 
 // Enter keeps the ticket until End, even past Release: a handler that was given up on
 // still uses what the limit protects.
 func (t *Ticket) Enter() {
-	t.keeper.mu.Lock()
-	defer t.keeper.mu.Unlock()
+	t.agent.mu.Lock()
+	defer t.agent.mu.Unlock()
 	t.isRunning = true
 }
 
 // Start counts a start at this moment.
 func (t *Ticket) Start() {
-	k := t.keeper
-	if k.limit.Rate == 0 {
+	ag := t.agent
+	if ag.limit.Rate == 0 {
 		return
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.news.starts = append(k.news.starts, instantOf(time.Now()))
+	ag.mu.Lock()
+	defer ag.mu.Unlock()
+	ag.recent.starts = append(ag.recent.starts, instantOf(time.Now()))
 	if t.hasToken {
-		t.hasToken, k.starting = false, k.starting-1
+		t.hasToken, ag.starting = false, ag.starting-1
 	}
-	k.pokeSoon()
+	ag.pokeSoon()
 }
 
 // End hands the permit to the next message that waits in this process, with no request,
 // unless it is to be kept until Release.
 func (t *Ticket) End(keepsPermit bool) {
-	k := t.keeper
-	k.mu.Lock()
+	ag := t.agent
+	ag.mu.Lock()
 	t.isRunning = false
 	isReleased := t.isReleased
 	if isReleased || !keepsPermit {
-		hadWaiters := len(k.waiters) > 0
+		hadWaiters := len(ag.waiters) > 0
 		if t.giveBack(); hadWaiters || isReleased {
-			k.poke()
+			ag.poke()
 		}
 	}
-	k.mu.Unlock()
+	ag.mu.Unlock()
 	if isReleased {
-		k.leave()
+		ag.leave()
 	}
 }
 
 // Release gives back what the message still holds.
 func (t *Ticket) Release() {
-	k := t.keeper
-	k.mu.Lock()
+	ag := t.agent
+	ag.mu.Lock()
 	t.isReleased = true
 	isRunning := t.isRunning
 	if !isRunning {
@@ -139,28 +139,28 @@ func (t *Ticket) Release() {
 	}
 	// A refused message has left no trace in the store.
 	if t.refusal == nil {
-		k.poke()
+		ag.poke()
 	}
-	k.mu.Unlock()
+	ag.mu.Unlock()
 	if !isRunning {
-		k.leave()
+		ag.leave()
 	}
 }
 
 func (t *Ticket) giveBack() {
-	k, now := t.keeper, instantOf(time.Now())
-	k.waiters = slices.DeleteFunc(k.waiters, func(other *Ticket) bool { return other == t })
-	delete(k.granted, t)
+	ag, now := t.agent, instantOf(time.Now())
+	ag.waiters = slices.DeleteFunc(ag.waiters, func(other *Ticket) bool { return other == t })
+	delete(ag.granted, t)
 	if t.hasToken {
-		k.starting--
-		k.news.unused++
+		ag.starting--
+		ag.recent.unused++
 	}
 	if t.hasPermit {
-		k.running--
-		k.news.runs = append(k.news.runs, max(now.sub(t.notBefore), 0))
+		ag.running--
+		ag.recent.runs = append(ag.recent.runs, max(now.sub(t.notBefore), 0))
 	}
 	t.hasToken, t.hasPermit = false, false
-	if !k.mustYield {
-		k.serve(now)
+	if !ag.mustYield {
+		ag.serve(now)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/sagabus/sagabus/internal/run/worker"
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
+	"github.com/sagabus/sagabus/persistence"
 )
 
 const (
@@ -112,7 +113,7 @@ func (s *Saga) runBatch(leader *delivery, ln *line, deliveries []*delivery) (err
 			break
 		}
 		d.decision = b.rules.decide(b.state, &d.input, b.callUser(d))
-		if err := b.follow(d); err != nil {
+		if err := b.adoptDecision(d); err != nil {
 			d.decision = decision{err: err}
 		}
 		b.state = cmp.Or(d.decision.state, b.state)
@@ -182,7 +183,7 @@ func (b *batch) openAs(record ledger.Record, leader *delivery, deliveries []*del
 		return err
 	}
 	if !b.Optimistic && slices.ContainsFunc(deliveries, func(d *delivery) bool { return b.rules.treat(b.state, &d.input) == runStep }) {
-		b.hold, err = b.Lock(leader.ctx, record, leader.Lease)
+		b.hold, err = b.Lock(leader.ctx, record, leader.LeaseTime)
 	}
 	return err
 }
@@ -224,6 +225,35 @@ func (b *batch) loadUnfinished(ctx context.Context) (*State, error) {
 		s.Timeouts[i].Type = cmp.Or(b.TimeoutTypes[timeout.Type], timeout.Type)
 	}
 	return s, nil
+}
+
+// hasRoomFor keeps a batch within one write. A message that lists rows goes first, so
+// that it sees all that was decided before it, and one that may change many goes alone.
+func (b *batch) hasRoomFor(next *delivery) bool {
+	// A message writes its mark, two notes, its part and the copy of that. The run writes its
+	// state, two rows of the listing, the parent's row and two expiries.
+	const mostForMessage, mostForRun = 5, 6
+	if len(b.decided) == 0 {
+		return true
+	}
+	if p := b.rules.partOf(b.state, &next.input); p != nil && b.parts[place{p.Join, p.Index}] == nil {
+		return false // the run had no such part when the rows were read
+	}
+	if next.input.kind == Joined || next.input.kind == AbortChildren || b.decided[0].input.kind == AbortChildren {
+		return false
+	}
+	ops := mostForMessage + mostForRun
+	for _, d := range b.decided {
+		if m := d.decision.mark; m != nil && (d.Unqueued || m.IsOrdered()) {
+			ops += 2
+		}
+		for _, part := range d.decision.parts {
+			if ops++; part.Error != "" {
+				ops++
+			}
+		}
+	}
+	return ops+len(b.decided) <= persistence.MaxOps
 }
 
 // callUser runs the step or the hook that the rules ask for, if they ask for one.
@@ -277,6 +307,19 @@ func (b *batch) callStep(d *delivery, res *result) error {
 	return err
 }
 
+// stepMessage returns what a step is given.
+func (b *batch) stepMessage(d *delivery) (msg any, err error) {
+	if d.step.Kind != Joined {
+		return d.message()
+	}
+	j := b.state.Forks.joinFor(d.In.Envelope)
+	var failed []Part
+	if j.Failed > 0 {
+		failed, _, err = b.Parts(d.ctx, b.state.Run, *j, PartQuery{OnlyFailed: true, Limit: maxFailed})
+	}
+	return d.step.Joined(*j, failed), cmp.Or(err, d.NoteUserCode(d.ctx))
+}
+
 // stepContext ends when the message's lease or the instance's lock is lost.
 func (b *batch) stepContext(d *delivery) (context.Context, context.CancelFunc) {
 	if b.hold == nil {
@@ -300,6 +343,24 @@ func (d *delivery) callHook(hasEnded bool) ([]collect.Send, error) {
 		return d.step.Missing(ctx, b, msg, hasEnded)
 	})
 	return sends, err
+}
+
+// adoptDecision makes a decision's parts those of the batch, and puts its notices among its sends.
+func (b *batch) adoptDecision(d *delivery) error {
+	if len(d.decision.notices) > 0 {
+		c := d.Collector()
+		for _, n := range d.decision.notices {
+			if err := c.Notify(n.service, n.to, worker.SagaRoute(n.to.Saga), n.messageType, n.body); err != nil {
+				return storage.Refuse(err)
+			}
+		}
+		d.decision.mark.Sends = slices.Concat(d.decision.mark.Sends, c.Finish())
+	}
+	for _, part := range d.decision.parts {
+		row := b.parts[place{part.Join, part.Index}]
+		row.part, row.isChanged = part, true
+	}
+	return nil
 }
 
 // noteQuestions tells the receive loop whether replies to the instance are on their way.

@@ -90,7 +90,7 @@ func (b *batch) addMarks(ctx context.Context, w *write) error {
 		}
 		// Links follow the commit, and no send of this step or a later one may be put
 		// ahead of them. An older build learns of a receipt handed on only from the sends.
-		m.NoteReceipt(d.In.Envelope)
+		m.NoteOwed(d.In.Envelope)
 		hasLinks = hasLinks || m.HasLinks()
 		if !hasLinks && !m.HandedOn && w.joint.Add(d.ctx, b.Backend, m.Sends) {
 			m.Sent, m.Sends = m.Sends, nil

@@ -223,7 +223,7 @@ func (s *State) undoNext(now time.Time, mark *outbox.Record) {
 		s.Status = Aborted
 		return
 	}
-	mark.Sends = append(slices.Clip(mark.Sends), s.Undo[len(s.Undo)-1].UndoAt(now))
+	mark.Sends = append(slices.Clip(mark.Sends), s.Undo[len(s.Undo)-1].LeavingAt(now))
 }
 
 // applyReceipt moves compensation on, or notes why it is stuck.

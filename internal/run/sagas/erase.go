@@ -175,12 +175,16 @@ func (i Instance) eraseMark(ctx context.Context, row ledger.Record) error {
 		return err
 	}
 	mark.Sends, mark.Link, mark.Unlink, mark.Erased = nil, nil, nil, true
-	row.Payload, _ = mark.Encode() // only flags and numbers are left
-	row.Blob = ""                  // its expiry names it
-	if _, err := i.Write(ctx, row.Save()); !storage.IsConflict(err) {
-		return err
+	erased, _ := mark.Encode() // only flags and numbers are left
+	// A conflict is with the mark's expiry, or with a resealing.
+	for err == nil && row.Exists() {
+		row.Payload, row.Blob = erased, "" // its expiry names the blob
+		if _, err = i.Write(ctx, row.Save()); !storage.IsConflict(err) {
+			break
+		}
+		row, err = i.Load(ctx, row.Key)
 	}
-	return nil // it has expired
+	return err
 }
 
 // owedOf returns what must leave before sends are erased, since another saga may wait for it.

@@ -74,21 +74,26 @@ func (s *Saga) find(d *delivery) (err error) {
 }
 
 // keyOf asks the user's function. An empty key gives errNoInstance.
-func keyOf(d *delivery) (key string, err error) {
-	if d.msg, err = d.message(); err != nil {
+func keyOf(d *delivery) (string, error) {
+	msg, err := d.message()
+	if err != nil {
 		return "", err
 	}
+	var key string
 	err = d.Guard(d.ctx, func(ctx context.Context) (err error) {
 		var meta bus.Metadata
 		if d.step.KeyMayChange {
 			meta = seam.Wrap[bus.Bus](d.Collector()).Message()
 		}
-		key, err = d.step.Key(ctx, meta, d.msg)
+		key, err = d.step.Key(ctx, meta, msg)
 		return err
 	})
-	switch {
-	case err != nil || key != "":
-		return key, err
+	if err != nil {
+		return "", err // a function that was given up on may still use msg and write key
+	}
+	switch d.msg = msg; {
+	case key != "":
+		return key, nil
 	case d.step.Kind == Starter:
 		return "", &worker.Failure{Err: bus.Permanent(fmt.Errorf("%s cannot start %s with an empty key: fill the field that the key comes from", d.In.Envelope.Type, d.Route.Name))}
 	}

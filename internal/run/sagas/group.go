@@ -38,8 +38,7 @@ func (s *Saga) fanOut(d *delivery) error {
 	case err != nil:
 		return err
 	case placeIn(row) == fanOutDone:
-		d.Counters.Duplicates.Add(1)
-		d.Report.IsDuplicate = true
+		d.NoteDuplicate()
 		return errNoInstance
 	case !row.Exists() && d.Mode != worker.Run:
 		return worker.ErrNotRun

@@ -118,7 +118,7 @@ func (r rules) fork(s *State, in *input, res result, mark *outbox.Record) {
 			j.Parts++
 		}
 		if isNew && j.Parts == 0 && !res.effects.Completed && !res.effects.Aborted {
-			mark.Sends = append(mark.Sends, j.Step.UndoAt(res.now))
+			mark.Sends = append(mark.Sends, j.Step.LeavingAt(res.now))
 		}
 	}
 }
@@ -166,7 +166,7 @@ func (r rules) settleReply(d *decision, in *input, res result) {
 		return
 	}
 	if d.isReported = true; !d.state.isFinal() {
-		d.mark.NoteReceipt(in.envelope)
+		d.mark.NoteOwed(in.envelope)
 		r.applyReport(d, res.parts[0], envelope.PartReport{Part: *in.envelope.Part.With(d.mark.Dues)}, res.now)
 	}
 }
@@ -182,7 +182,7 @@ func (r rules) applyReport(d *decision, before Part, report envelope.PartReport,
 			j.Failed++
 		}
 		if j.isReady() {
-			d.mark.Sends = append(slices.Clip(d.mark.Sends), j.Step.UndoAt(now))
+			d.mark.Sends = append(slices.Clip(d.mark.Sends), j.Step.LeavingAt(now))
 		}
 	}
 	if s.Status == Compensating {

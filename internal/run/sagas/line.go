@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	// maxBatch keeps a commit within the store's limits on one write: up to three
-	// rows for each message, and four for the instance.
+	// maxBatch bounds the messages of one write. hasRoomFor may allow fewer.
 	maxBatch = 32
 	// maxLine is how many messages of one instance wait in a process. Further ones
 	// hold up the receive loop, which is cheaper than putting them back while the line

@@ -30,7 +30,7 @@ func (d *delivery) notesFor(mark *outbox.Record) (notes []persistence.Op) {
 	}
 	// No queue will bring a direct call back after a crash, so housekeeping stands in.
 	if d.Unqueued && mark.HasWork() {
-		expiry.Outbox, after = d.markKey(), min(d.Lease, after/2)
+		expiry.Outbox, after = d.markKey(), min(d.LeaseTime, after/2)
 	} else if notes == nil {
 		return nil
 	}

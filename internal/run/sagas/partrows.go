@@ -14,15 +14,13 @@ import (
 	"github.com/sagabus/sagabus/internal/message/collect"
 	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/internal/message/names"
-	"github.com/sagabus/sagabus/internal/run/worker"
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
-	"github.com/sagabus/sagabus/persistence"
 )
 
 const (
-	// MaxFailed is how many failed parts a join's step is given.
-	MaxFailed = 1000
+	// maxFailed is how many failed parts a join's step is given.
+	maxFailed = 1000
 	// One AbortChildren message looks at this many parts, and aborts the children of that many.
 	searchedAtOnce, abortedAtOnce = 256, 64
 	// nearParts is how far apart rows may be for one listing to read them all.
@@ -153,19 +151,6 @@ func (b *batch) partsFor(d *delivery) []Part {
 	return nil
 }
 
-// stepMessage returns what a step is given.
-func (b *batch) stepMessage(d *delivery) (msg any, err error) {
-	if d.step.Kind != Joined {
-		return d.message()
-	}
-	j := b.state.Forks.joinFor(d.In.Envelope)
-	var failed []Part
-	if j.Failed > 0 {
-		failed, _, err = b.Parts(d.ctx, b.state.Run, *j, PartQuery{OnlyFailed: true, Limit: MaxFailed})
-	}
-	return d.step.Joined(*j, failed), cmp.Or(err, d.NoteUserCode(d.ctx))
-}
-
 // findChildren reads on from the cursor, for the parts that have a live child.
 func (b *batch) findChildren(ctx context.Context, res *result) error {
 	prefix, to := ledger.Under(b.family().key(partRows))
@@ -224,53 +209,6 @@ func isSentAgain(e *envelope.Envelope) bool {
 	return e.Progress.Retried || e.Failure != nil || slices.ContainsFunc(strings.Fields(e.Via), names.IsPoison)
 }
 
-// follow makes a decision's parts those of the batch, and puts its notices among its sends.
-func (b *batch) follow(d *delivery) error {
-	if len(d.decision.notices) > 0 {
-		c := d.Collector()
-		for _, n := range d.decision.notices {
-			if err := c.Notify(n.service, n.to, worker.SagaRoute(n.to.Saga), n.messageType, n.body); err != nil {
-				return storage.Refuse(err)
-			}
-		}
-		d.decision.mark.Sends = slices.Concat(d.decision.mark.Sends, c.Finish())
-	}
-	for _, part := range d.decision.parts {
-		row := b.parts[place{part.Join, part.Index}]
-		row.part, row.isChanged = part, true
-	}
-	return nil
-}
-
-// hasRoomFor keeps a batch within one write. A message that lists rows goes first, so
-// that it sees all that was decided before it, and one that may change many goes alone.
-func (b *batch) hasRoomFor(next *delivery) bool {
-	// A message writes its mark, two notes, its part and the copy of that. The run writes its
-	// state, two rows of the listing, the parent's row and two expiries.
-	const mostForMessage, mostForRun = 5, 6
-	if len(b.decided) == 0 {
-		return true
-	}
-	if p := b.rules.partOf(b.state, &next.input); p != nil && b.parts[place{p.Join, p.Index}] == nil {
-		return false // the run had no such part when the rows were read
-	}
-	if next.input.kind == Joined || next.input.kind == AbortChildren || b.decided[0].input.kind == AbortChildren {
-		return false
-	}
-	ops := mostForMessage + mostForRun
-	for _, d := range b.decided {
-		if m := d.decision.mark; m != nil && (d.Unqueued || m.IsOrdered()) {
-			ops += 2
-		}
-		for _, part := range d.decision.parts {
-			if ops++; part.Error != "" {
-				ops++
-			}
-		}
-	}
-	return ops+len(b.decided) <= persistence.MaxOps
-}
-
 // addFamily adds the rows of joins to a write that changes the state.
 func (b *batch) addFamily(w *write) {
 	now, f := b.state.Forks, b.family()
@@ -307,53 +245,4 @@ func (b *batch) addFamily(w *write) {
 		keepFor := max(time.Until(now.LastDue), 0) + b.Retention
 		w.ops = append(w.ops, b.Expire(time.Now().Add(keepFor), ledger.Expiry{Under: []string{f.key()}}))
 	}
-}
-
-// PartQuery selects a page of one join's parts.
-type PartQuery struct {
-	OnlyFailed bool
-	Limit      int
-	Cursor     string
-}
-
-// Parts returns the parts that the run has heard of, in the order of their forks, and the
-// cursor of the next page.
-func (i Instance) Parts(ctx context.Context, run string, j Join, q PartQuery) (parts []Part, next string, err error) {
-	kind := partRows
-	if q.OnlyFailed {
-		kind = failedRows
-	}
-	prefix, to := ledger.Under(family{i, run}.key(kind, ordinal(j.Number)))
-	from := ""
-	if q.Cursor != "" {
-		if from, err = ledger.Resume(q.Cursor, ""); err != nil {
-			return nil, "", err
-		}
-	}
-	for record, err := range ledger.Scan(ctx, []ledger.Shard{i.Shard}, prefix+from, to, min(q.Limit+1, MaxFailed)) {
-		var part Part
-		if err == nil {
-			err = record.Decode(&part)
-		}
-		if err != nil {
-			return nil, "", err
-		}
-		if len(parts) == q.Limit {
-			return parts, ledger.Cursor(ordinal(parts[q.Limit-1].Index)), nil
-		}
-		parts = append(parts, part)
-	}
-	return parts, "", nil
-}
-
-// Key returns the instance's key as its user wrote it. A long one is known only while a run is stored.
-func (i Instance) Key(ctx context.Context) (string, error) {
-	if key, isKnown := ledger.Unescape(i.ID); isKnown {
-		return key, nil
-	}
-	state, err := i.Read(ctx)
-	if state == nil {
-		return "", err
-	}
-	return string(state.Key), nil
 }

@@ -39,9 +39,6 @@ type Query struct {
 	Cursor                      string
 }
 
-// listed is a row of the listing index. Its position orders it among statuses.
-type listed struct{ position, id, run string }
-
 // List returns a page of runs, oldest first, and the cursor of the next page.
 func List(ctx context.Context, b *storage.Backend, service, saga string, q Query) (page []*State, next string, err error) {
 	rows, err := listRows(ctx, b, service, saga, q)
@@ -50,16 +47,16 @@ func List(ctx context.Context, b *storage.Backend, service, saga string, q Query
 	}
 	if len(rows) > q.Limit {
 		rows = rows[:q.Limit]
-		next = ledger.Cursor(rows[q.Limit-1].position)
+		next = ledger.Cursor(rows[q.Limit-1].Position)
 	}
 	page = make([]*State, len(rows))
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(16)
 	for n, row := range rows {
 		reads.Go(func() error {
-			state, err := Locate(b, service, saga, row.id).Read(ctx)
-			// The key may have moved on to another status or run.
-			if state != nil && state.Run == row.run && slices.Contains(q.Statuses, state.Status) {
+			state, err := row.Read(ctx)
+			// The key may have moved on to another status.
+			if state != nil && slices.Contains(q.Statuses, state.Status) {
 				page[n] = state
 			}
 			return err
@@ -71,12 +68,12 @@ func List(ctx context.Context, b *storage.Backend, service, saga string, q Query
 	return slices.DeleteFunc(page, func(s *State) bool { return s == nil }), next, nil
 }
 
-func listRows(ctx context.Context, b *storage.Backend, service, saga string, q Query) ([]listed, error) {
+func listRows(ctx context.Context, b *storage.Backend, service, saga string, q Query) ([]Entry, error) {
 	first, end, err := q.positions()
 	if err != nil || first >= end {
 		return nil, err
 	}
-	var rows []listed
+	var rows []Entry
 	for _, status := range q.Statuses {
 		prefix, _ := ledger.Under(ledger.Listing, saga, string(status))
 		records, err := ledger.First(ctx, ledger.All(b, service), prefix+first, prefix+end, q.Limit+1)
@@ -84,14 +81,14 @@ func listRows(ctx context.Context, b *storage.Backend, service, saga string, q Q
 			return nil, err
 		}
 		for _, record := range records {
-			position := strings.TrimPrefix(record.Key, prefix)
-			if parts := ledger.Parts(position); len(parts) == 3 {
-				rows = append(rows, listed{position: position, id: parts[1], run: parts[2]})
+			if e, ok := entryAt(b, service, saga, status, record.Key[len(prefix):]); ok {
+				rows = append(rows, e)
 			}
 		}
 	}
-	slices.SortFunc(rows, func(a, b listed) int { return strings.Compare(a.position, b.position) })
-	return slices.Compact(rows), nil // a run that changed its status meanwhile is there twice
+	slices.SortFunc(rows, func(a, b Entry) int { return strings.Compare(a.Position, b.Position) })
+	// A run that changed its status meanwhile is there twice.
+	return slices.CompactFunc(rows, func(a, b Entry) bool { return a.Position == b.Position }), nil
 }
 
 func (q Query) positions() (first, end string, err error) {
@@ -128,4 +125,53 @@ func Names(ctx context.Context, b *storage.Backend, service string) ([]string, e
 	}
 	slices.Sort(found)
 	return slices.Compact(found), nil
+}
+
+// PartQuery selects a page of one join's parts.
+type PartQuery struct {
+	OnlyFailed bool
+	Limit      int
+	Cursor     string
+}
+
+// Parts returns the parts that the run has heard of, in the order of their forks, and the
+// cursor of the next page.
+func (i Instance) Parts(ctx context.Context, run string, j Join, q PartQuery) (parts []Part, next string, err error) {
+	kind := partRows
+	if q.OnlyFailed {
+		kind = failedRows
+	}
+	prefix, to := ledger.Under(family{i, run}.key(kind, ordinal(j.Number)))
+	from := ""
+	if q.Cursor != "" {
+		if from, err = ledger.Resume(q.Cursor, ""); err != nil {
+			return nil, "", err
+		}
+	}
+	for record, err := range ledger.Scan(ctx, []ledger.Shard{i.Shard}, prefix+from, to, min(q.Limit+1, maxFailed)) {
+		var part Part
+		if err == nil {
+			err = record.Decode(&part)
+		}
+		if err != nil {
+			return nil, "", err
+		}
+		if len(parts) == q.Limit {
+			return parts, ledger.Cursor(ordinal(parts[q.Limit-1].Index)), nil
+		}
+		parts = append(parts, part)
+	}
+	return parts, "", nil
+}
+
+// Key returns the instance's key as its user wrote it. A long one is known only while a run is stored.
+func (i Instance) Key(ctx context.Context) (string, error) {
+	if key, isKnown := ledger.Unescape(i.ID); isKnown {
+		return key, nil
+	}
+	state, err := i.Read(ctx)
+	if state == nil {
+		return "", err
+	}
+	return string(state.Key), nil
 }

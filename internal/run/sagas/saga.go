@@ -13,6 +13,7 @@ import (
 
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/internal/message/envelope"
+	"github.com/sagabus/sagabus/internal/run/housekeeping"
 	"github.com/sagabus/sagabus/internal/run/limits"
 	"github.com/sagabus/sagabus/internal/run/worker"
 	"github.com/sagabus/sagabus/internal/send/outbox"
@@ -151,7 +152,12 @@ func (s *Saga) Route(step *Step) func(context.Context, *worker.Attempt) error {
 			s.lines.run(s, d)
 		}
 		a.StepAside()
-		return d.replay(false)
+		err := d.replay(false)
+		if a.Report.IsDuplicate && !a.Unqueued && worker.WillReplay(err) {
+			due := cmp.Or(sentAt(a.In.Envelope, time.Time{}, time.Time{}), a.In.EnqueuedAt, time.Now())
+			_ = housekeeping.KeepMarks(ctx, a.Backend, a.Service, due) // the next delivery tries again
+		}
+		return err
 	}
 }
 
@@ -197,8 +203,8 @@ func (d *delivery) checkMark() {
 	if err != nil {
 		d.err, d.done = err, true
 	} else if m != nil {
-		d.Counters.Duplicates.Add(1)
-		d.Report.IsDuplicate, d.Report.IsErased = true, m.Erased
+		d.NoteDuplicate()
+		d.Report.IsErased = m.Erased
 		d.mark, d.err, d.done = m, nil, true
 	}
 }
@@ -222,20 +228,8 @@ func (d *delivery) replay(isNextInOrder bool) error {
 			return d.err
 		}
 	}
-	if d.err = d.Replay(d.ctx, mark); mark.Discarded {
-		d.err = d.discardedError()
-	}
-	if d.err == nil {
+	if d.err = d.Replay(d.ctx, mark); d.err == nil {
 		d.removeNotes()
 	}
 	return d.err
-}
-
-var errIDExpired = errors.New("a message with this source and id has expired, and the saga counts this one as its copy: send it with a new id")
-
-func (d *delivery) discardedError() error {
-	if d.Mode == worker.Run {
-		return storage.Refuse(errIDExpired)
-	}
-	return worker.ErrNotRun
 }

@@ -21,6 +21,16 @@ type Entry struct {
 	run      string
 }
 
+// entryAt reads the key of a row of the listing index, from after its status.
+func entryAt(b *storage.Backend, service, saga string, status Status, position string) (_ Entry, ok bool) {
+	parts := ledger.Parts(position)
+	if len(parts) != 3 {
+		return Entry{}, false
+	}
+	id, run := parts[1], parts[2]
+	return Entry{Instance: Locate(b, service, saga, id), Position: position, Status: status, run: run}, true
+}
+
 // Read returns the run, or nil if its key has moved on.
 func (e Entry) Read(ctx context.Context) (*State, error) {
 	state, err := e.Instance.Read(ctx)
@@ -92,9 +102,8 @@ func Entries(ctx context.Context, b *storage.Backend, service, saga string, s Se
 			if err != nil {
 				return nil, err
 			}
-			position := strings.TrimPrefix(row.Key, prefix)
-			if parts := ledger.Parts(position); len(parts) == 3 && s.mayMatch(parts[1], row.Record) {
-				found = append(found, Entry{Instance: Locate(b, service, saga, parts[1]), Position: position, Status: status, run: parts[2]})
+			if e, ok := entryAt(b, service, saga, status, row.Key[len(prefix):]); ok && s.mayMatch(e.ID, row.Record) {
+				found = append(found, e)
 			}
 			if s.Newest > 0 && len(found) > s.Newest {
 				found = found[1:]

@@ -73,6 +73,15 @@ func (s *State) awaitsReceipt(e *envelope.Envelope) bool {
 	return s.Status == Compensating && s.Forks.Stopping.isOver() && len(s.Undo) > 0 && s.Undo[len(s.Undo)-1].Envelope.ID == e.InReplyTo
 }
 
+// awaitsTimeout reports whether the message is a timeout that is pending, or was deferred.
+func (s *State) awaitsTimeout(e *envelope.Envelope) bool {
+	return s.Status == Running && (e.Deferrals > 0 || slices.ContainsFunc(s.Timeouts, isTimeout(e)))
+}
+
+func isTimeout(e *envelope.Envelope) func(collect.Timeout) bool {
+	return func(t collect.Timeout) bool { return t.ID == e.ID }
+}
+
 // Schema is the version of a saga's data, and the way up from earlier ones.
 type Schema struct {
 	Version int

@@ -83,7 +83,7 @@ func (r rules) treat(s *State, in *input) treatment {
 		return takeReceipt
 	case kind == Stop && isForThisRun && !s.isFinal():
 		return takeStop
-	case kind == Timeout && isRunning && (e.Deferrals > 0 || slices.ContainsFunc(s.Timeouts, isTimeout(e))):
+	case kind == Timeout && isForThisRun && s.awaitsTimeout(e):
 		return runStep
 	case kind == PartReport && r.partOf(s, in) != nil:
 		return takeReport
@@ -128,10 +128,6 @@ func (r rules) treatMissing(last *State, in *input) treatment {
 		return ignore
 	}
 	return refuse
-}
-
-func isTimeout(e *envelope.Envelope) func(collect.Timeout) bool {
-	return func(t collect.Timeout) bool { return t.ID == e.ID }
 }
 
 // blocksUndo reports whether an undo must pass through the session that the message

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -27,11 +26,10 @@ func EachUnfinished(ctx context.Context, b *storage.Backend, service, saga strin
 				if err != nil || ctx.Err() != nil {
 					return cmp.Or(reads.Wait(), err, ctx.Err())
 				}
-				parts := ledger.Parts(row.Key[len(from):])
-				if len(parts) != 3 {
+				entry, ok := entryAt(b, service, saga, status, row.Key[len(from):])
+				if !ok {
 					continue
 				}
-				entry := Entry{Instance: Instance{Shard: shard, Saga: saga, ID: parts[1]}, run: parts[2]}
 				reads.Go(func() error {
 					state, err := entry.Read(ctx)
 					if err == nil && (state == nil || state.Status != status) {
@@ -57,6 +55,6 @@ func (s *Saga) IsStaleTimeout(ctx context.Context, b *storage.Backend, service s
 		return false
 	}
 	state, err := Locate(b, service, s.Name, e.To.Instance).Read(ctx)
-	isPending := state != nil && state.Run == e.To.Run && state.Status == Running && (e.Deferrals > 0 || slices.ContainsFunc(state.Timeouts, isTimeout(e)))
+	isPending := state != nil && state.Run == e.To.Run && state.awaitsTimeout(e)
 	return err == nil && !isPending
 }

@@ -16,14 +16,6 @@ import (
 	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
-// AccountOf returns the account of an Azure Storage driver, or nil for another.
-func AccountOf(driver io.Closer) *azure.Account {
-	if d, isAzure := driver.(interface{ Account() *azure.Account }); isAzure {
-		return d.Account()
-	}
-	return nil
-}
-
 // provideAzureClients leaves out each client that the user has provided.
 func (r *Ready) provideAzureClients(ctx context.Context, w *Wiring) {
 	provideClient[*azqueue.ServiceClient](ctx, r, w, (*azure.Account).Queues, func(b *storage.Backend) io.Closer { return b.Transport })
@@ -37,7 +29,7 @@ func provideClient[C any](ctx context.Context, r *Ready, w *Wiring, newClient fu
 		if err != nil {
 			return none, err
 		}
-		account := AccountOf(driver(seam.Open(b)))
+		account := azure.AccountOf(driver(seam.Open(b)))
 		if account == nil {
 			return none, errors.New("that part of the back end is not on Azure Storage: set AzureWebJobsStorage, or provide the client yourself")
 		}

@@ -19,10 +19,3 @@ func (r *Ready) repeat(ctx context.Context, c Chore) {
 		c.Do(ctx)
 	}
 }
-
-// DoChores does each chore once, for a service whose process belongs to a host.
-func (r *Ready) DoChores(ctx context.Context) {
-	for _, c := range r.Chores {
-		c.Do(ctx)
-	}
-}

@@ -7,11 +7,9 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/internal/message/names"
 	"github.com/sagabus/sagabus/internal/run/housekeeping"
 	"github.com/sagabus/sagabus/internal/run/receive"
@@ -144,7 +142,7 @@ func (r *Ready) start(ctx context.Context) error {
 	w := r.Worker
 	config := receive.Config{
 		Backend: w.Backend, Queue: w.Queue, Logger: w.Backend.Logger, Pause: w.Pause, Awaited: &w.Awaited,
-		Concurrency: r.config.Concurrency, Lease: w.Lease, MaxPoll: r.config.MaxPoll,
+		Concurrency: r.config.Concurrency, Lease: w.LeaseTime, MaxPoll: r.config.MaxPoll,
 		Process: func(ctx context.Context, d transport.Delivery, slot *receive.Slot) {
 			_ = w.Process(ctx, d, slot) // it has logged the error, and the lease will expire
 		},
@@ -197,39 +195,4 @@ func (r *Ready) Close(ctx context.Context) error {
 		errs = append(errs, closer(ctx))
 	}
 	return errors.Join(errs...)
-}
-
-// hostedRoundLimit bounds the housekeeping that one hosted message pays for.
-const hostedRoundLimit = 5 * time.Second
-
-// Host processes a message from a host's queue. No process of a host is sure to
-// stay up, so housekeeping rides along with the messages.
-func (r *Ready) Host(ctx context.Context, d transport.Delivery) error {
-	r.renewPresence(ctx)
-	err := r.Worker.Host(ctx, d)
-	r.visitSchedulesBriefly(ctx)
-	if r.Flush != nil {
-		r.Flush(ctx)
-	}
-	// A paused service's messages go round, so its queue is not being worked off.
-	if err != nil || r.Worker.Pause.Last() {
-		return err
-	}
-	now, due := time.Now(), r.nextRound.Load()
-	if r.loop.Load() != nil || now.UnixNano() < due || !r.nextRound.CompareAndSwap(due, now.Add(r.Housekeeper.Interval()).UnixNano()) {
-		return nil
-	}
-	// The queue has been worked off up to about when this message entered it.
-	caughtUp := d.EnqueuedAt
-	if e, err := envelope.Parse(d.Body); err == nil && caughtUp.IsZero() {
-		caughtUp = e.Time
-	}
-	if caughtUp.After(now) {
-		caughtUp = now
-	}
-	ctx, cancel := context.WithTimeout(ctx, hostedRoundLimit)
-	defer cancel()
-	r.Housekeeper.RunOnce(ctx, caughtUp)
-	r.DoChores(ctx)
-	return nil
 }

@@ -1,14 +1,12 @@
 package service
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 
 	"github.com/sagabus/sagabus/internal/interop/afbus"
-	"github.com/sagabus/sagabus/internal/interop/settings"
 	"github.com/sagabus/sagabus/internal/message/collect"
 	"github.com/sagabus/sagabus/internal/message/names"
 	"github.com/sagabus/sagabus/internal/send/foreign"
@@ -46,31 +44,4 @@ func (w *Wiring) routeForeign() {
 			w.routes[class] = w.routes[name]
 		}
 	}
-}
-
-// expandNames resolves the names that a container is configured with.
-func (w *Wiring) expandNames(configured ...*string) (ok bool) {
-	ok = true
-	for _, name := range configured {
-		expanded, err := w.Expand(*name)
-		*name, ok = expanded, !w.Fail(err) && ok
-	}
-	return ok
-}
-
-// ApplySettings takes a container's defaults from the working directory's
-// settings. Wiring reports what is wrong with them.
-func (c *Container) ApplySettings() {
-	var q settings.Queues
-	s, err := settings.Load(".")
-	if err == nil {
-		q, err = s.Queues()
-	}
-	c.Config.Concurrency = cmp.Or(q.Concurrency, c.Config.Concurrency)
-	c.Config.MaxAttempts = cmp.Or(q.MaxDequeueCount, c.Config.MaxAttempts)
-	c.Config.MaxPoll = cmp.Or(q.MaxPoll, c.Config.MaxPoll)
-	c.Register(Declare, func(w *Wiring) {
-		w.Fail(err)
-		w.SkipLocks = q.SkipLocks
-	})
 }

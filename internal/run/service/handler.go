@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"regexp"
 	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/sagabus/sagabus/internal/message/names"
@@ -45,25 +44,4 @@ func FuncName(f any) string {
 		return "func"
 	}
 	return strings.TrimSuffix(path.Base(name), "-fm")
-}
-
-// Extension is something that handlers bring along, such as their database.
-type Extension interface {
-	// Extend is called once the service has its worker. An error keeps it from starting.
-	Extend(ctx context.Context, r *Ready) error
-}
-
-// Extend adds an extension, unless another handler has.
-func (w *Wiring) Extend(e Extension) {
-	if !slices.Contains(w.extensions, e) {
-		w.extensions = append(w.extensions, e)
-	}
-}
-
-func (r *Ready) extend(ctx context.Context, w *Wiring) {
-	for _, e := range w.extensions {
-		if len(w.mistakes) == 0 {
-			w.Fail(e.Extend(ctx, r))
-		}
-	}
 }

@@ -68,7 +68,7 @@ func describe(l worker.RouteLimit) string {
 // addGate gives the worker its gate. A service with no limits has one too, for the
 // messages that still wait for a limit that an earlier build had.
 func (r *Ready) addGate(w *Wiring) {
-	c := limits.Config{Backend: r.Worker.Backend, Service: r.Worker.Service, Queue: r.Worker.Queue, Lease: r.Worker.Lease}
+	c := limits.Config{Backend: r.Worker.Backend, Service: r.Worker.Service, Queue: r.Worker.Queue, Lease: r.Worker.LeaseTime}
 	for _, name := range slices.Sorted(maps.Keys(w.limits)) {
 		c.Limits = append(c.Limits, w.limits[name].Limit)
 	}

@@ -100,7 +100,7 @@ func (r *Ready) assemble(name string, w *Wiring) {
 		return
 	}
 	b.Logger = cmp.Or(config.Logger, b.Logger).With("service", service)
-	if len(w.sagas) > 0 || len(w.rules) > 0 || len(w.unsubscribed) > 0 || config.DuplicateWindow > 0 {
+	if len(w.Sagas) > 0 || len(w.rules) > 0 || len(w.unsubscribed) > 0 || config.DuplicateWindow > 0 {
 		w.Fail(b.NeedStore())
 	}
 	if config.ForwardTo != "" {
@@ -154,7 +154,7 @@ func (r *Ready) subscribe(ctx context.Context, w *Wiring) error {
 	b, service := r.Worker.Backend, r.Worker.Service
 	// A publisher never creates a temporary queue, so it must be there first.
 	if names.IsTemporary(service) {
-		receiver, err := b.Transport.Listen(ctx, b.Queue(service), transport.ListenOptions{Lease: r.config.Lease, Prefetch: 1, Temporary: b.TemporaryIdle})
+		receiver, err := b.Transport.Listen(ctx, b.Queue(service), transport.ListenOptions{Lease: r.config.LeaseTime, Prefetch: 1, Temporary: b.TemporaryIdle})
 		if err != nil {
 			return err
 		}

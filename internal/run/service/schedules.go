@@ -57,7 +57,7 @@ func (w *Wiring) checkSchedules() {
 		if s.messageType.Kind() == reflect.Interface || names.Base(s.messageType) == reflect.TypeFor[bus.Raw]() {
 			continue // only each message knows its type
 		}
-		if known := w.WireNames(s.messageType); known != nil && len(w.routes[known[0]])+len(w.fallback) == 0 {
+		if known := w.claimWireNames(s.messageType); known != nil && len(w.routes[known[0]])+len(w.fallback) == 0 {
 			w.Fail(fmt.Errorf("the schedule %s sends %s to its own service, which has no handler or saga for it: register one", s.Name, s.messageType))
 		}
 	}
@@ -97,27 +97,5 @@ func (r *Ready) runSchedules(starting, background context.Context, tasks *sync.W
 	for _, s := range r.Schedules {
 		s.Assert(starting)
 		tasks.Go(func() { s.Run(background) })
-	}
-}
-
-// VisitSchedules sends what is due, for a service whose process belongs to a host.
-func (r *Ready) VisitSchedules(ctx context.Context) {
-	if len(r.Schedules) == 0 || r.Loop() != nil {
-		return
-	}
-	r.renewPresence(ctx)
-	var visits sync.WaitGroup
-	for _, s := range r.Schedules {
-		visits.Go(func() { s.VisitIfDue(ctx) })
-	}
-	visits.Wait()
-}
-
-// visitSchedulesBriefly lets schedules ride along with a host's messages.
-func (r *Ready) visitSchedulesBriefly(ctx context.Context) {
-	if len(r.Schedules) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, hostedRoundLimit)
-		defer cancel()
-		r.VisitSchedules(ctx)
 	}
 }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,6 +15,7 @@ import (
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/internal/message/codec"
 	"github.com/sagabus/sagabus/internal/message/names"
+	"github.com/sagabus/sagabus/internal/run/sagas"
 	"github.com/sagabus/sagabus/internal/run/worker"
 	"github.com/sagabus/sagabus/internal/send/foreign"
 	"github.com/sagabus/sagabus/internal/send/topics"
@@ -45,7 +47,6 @@ type Wiring struct {
 	routes       map[string][]*worker.Route
 	fallback     []*worker.Route
 	limits       map[string]worker.RouteLimit
-	sagas        []string
 	rules        map[string][]topics.Rule
 	unsubscribed map[string][]string
 	schedules    []declaredSchedule
@@ -87,8 +88,8 @@ func IsNil(value any) bool {
 	return !v.IsValid() || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
 }
 
-// WireNames returns a message type's name, followed by its aliases.
-func (w *Wiring) WireNames(t reflect.Type) []string {
+// claimWireNames reserves a message type's name, and returns it with its aliases after it.
+func (w *Wiring) claimWireNames(t reflect.Type) []string {
 	name, err := w.wireName(t)
 	if w.Fail(err) || !w.claim(name, t) {
 		return nil
@@ -110,7 +111,7 @@ func (w *Wiring) claim(name string, t reflect.Type) bool {
 // Alias lets messages with a former wire name reach a type's routes.
 func (w *Wiring) Alias(t reflect.Type, former string) {
 	former = strings.TrimSpace(former)
-	known := w.WireNames(t)
+	known := w.claimWireNames(t)
 	if known != nil && !w.Fail(names.Text("an alias of "+t.String(), former)) && !slices.Contains(known, former) && w.claim(former, t) {
 		w.aliases[known[0]] = append(w.aliases[known[0]], former)
 	}
@@ -123,7 +124,7 @@ func (w *Wiring) AddRoute(t reflect.Type, r *worker.Route, isDefaultName bool) [
 		w.fallback = w.appendRoute(w.fallback, t, r, isDefaultName)
 		return nil
 	}
-	wireNames := w.WireNames(t)
+	wireNames := w.claimWireNames(t)
 	if wireNames == nil {
 		return nil
 	}
@@ -149,12 +150,12 @@ func (w *Wiring) appendRoute(routes []*worker.Route, t reflect.Type, r *worker.R
 	return append(routes, r)
 }
 
-// AddSaga reserves a saga's name, and adds its routes for the bus's own types.
-func (w *Wiring) AddSaga(name string, builtIn map[string]*worker.Route) bool {
-	if slices.Contains(w.sagas, name) {
-		return !w.Fail(fmt.Errorf("two sagas are named %q: give each its own name", name))
+// AddSaga adds a saga, with its routes for the bus's own types.
+func (w *Wiring) AddSaga(s *sagas.Saga, builtIn map[string]*worker.Route) bool {
+	if w.Saga(s.Name) != nil {
+		return !w.Fail(fmt.Errorf("two sagas are named %q: give each its own name", s.Name))
 	}
-	w.sagas = append(w.sagas, name)
+	w.Sagas = append(w.Sagas, s)
 	for messageType, r := range builtIn {
 		w.AddOwnRoute(messageType, r)
 	}
@@ -214,6 +215,27 @@ func (w *Wiring) applyDefaults(p worker.Policy) {
 		r.MaxAttempts, r.TimeLimit = cmp.Or(r.MaxAttempts, p.MaxAttempts), cmp.Or(r.TimeLimit, p.TimeLimit)
 		if r.Backoff == nil {
 			r.Backoff = p.Backoff
+		}
+	}
+}
+
+// Extension is something that handlers bring along, such as their database.
+type Extension interface {
+	// Extend is called once the service has its worker. An error keeps it from starting.
+	Extend(ctx context.Context, r *Ready) error
+}
+
+// Extend adds an extension, unless another handler has.
+func (w *Wiring) Extend(e Extension) {
+	if !slices.Contains(w.extensions, e) {
+		w.extensions = append(w.extensions, e)
+	}
+}
+
+func (r *Ready) extend(ctx context.Context, w *Wiring) {
+	for _, e := range w.extensions {
+		if len(w.mistakes) == 0 {
+			w.Fail(e.Extend(ctx, r))
 		}
 	}
 }

@@ -33,7 +33,7 @@ func (m *message) poisonBare(ctx context.Context, why envelope.Failure) error {
 	if m.Encoded != nil && len(m.Encoded) <= m.Backend.Transport.Limits().MaxBytes {
 		dead.Body, dead.Verbatim = m.Encoded, true
 	}
-	err := m.Backend.Enqueue(ctx, []transport.Message{dead})[0]
+	err := m.Backend.EnqueueOne(ctx, dead)
 	if err == nil {
 		m.notePoisoned(ctx, why)
 	}

@@ -41,8 +41,8 @@ func (r *Route) timeLimit(ctx context.Context) (time.Duration, error) {
 func (w *Worker) allowedOverrun(ctx context.Context) time.Duration {
 	if deadline, isSet := ctx.Value(deadlineKey{}).(handlerDeadline); isSet {
 		if end, hasEnd := ctx.Deadline(); hasEnd {
-			return min(w.Lease, end.Sub(deadline.end)/2)
+			return min(w.LeaseTime, end.Sub(deadline.end)/2)
 		}
 	}
-	return w.Lease
+	return w.LeaseTime
 }

@@ -50,6 +50,18 @@ func (a *Attempt) Guard(ctx context.Context, code func(context.Context) error) e
 	return &Failure{Err: err}
 }
 
+// Compute runs the user's function outside any attempt. A panic is an error, and a
+// function that hangs does not hold up a stop.
+func Compute[T any](ctx context.Context, f func() T) (none T, _ error) {
+	var result T
+	select {
+	case err := <-spawn(func() error { result = f(); return nil }):
+		return result, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+}
+
 // spawn runs the user's code on a goroutine of its own. The caller's may hold
 // locks and other messages' work, so it must survive runtime.Goexit and code that
 // never returns.
@@ -64,14 +76,14 @@ func spawn(code func() error) <-chan error {
 			}
 			result <- err
 		}()
-		err = protect(code)
+		err = Try(code)
 		hasReturned = true
 	}()
 	return result
 }
 
-// protect turns a panic into an error.
-func protect(code func() error) (err error) {
+// Try calls the user's code, and turns a panic into an error.
+func Try(code func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())

@@ -10,6 +10,7 @@ import (
 	"github.com/sagabus/sagabus/internal/message/collect"
 	"github.com/sagabus/sagabus/internal/send/outbox"
 	"github.com/sagabus/sagabus/internal/store/ledger"
+	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 // Handler returns the Run of a route for a handler that is no saga step.
@@ -39,11 +40,10 @@ func handlerRoute(call handlerCall) func(context.Context, *Attempt) error {
 			return err
 		}
 		if window.Handled != nil {
-			a.Counters.Duplicates.Add(1)
-			a.Report.IsDuplicate = true
+			a.NoteDuplicate()
 			return a.Replay(ctx, window.Handled)
 		}
-		err = window.Run(ctx, a.DuplicateWindow, a.Lease, func(ctx context.Context) (*outbox.Record, error) { return a.callAndSend(ctx, call) })
+		err = window.Run(ctx, a.DuplicateWindow, a.LeaseTime, func(ctx context.Context) (*outbox.Record, error) { return a.callAndSend(ctx, call) })
 		if _, isFailure := errors.AsType[*Failure](err); !isFailure && errors.Is(err, ledger.ErrBusy) {
 			return Busy()
 		}
@@ -90,19 +90,37 @@ func (a *Attempt) callAndKeep(ctx context.Context, call handlerCall) (*outbox.Re
 	return record, a.entry.Keep(ctx, a.Route.Name, encoded)
 }
 
+// NoteDuplicate says that an earlier delivery has done the route's work.
+func (a *Attempt) NoteDuplicate() {
+	a.Counters.Duplicates.Add(1)
+	a.Report.IsDuplicate = true
+}
+
+var errIDExpired = errors.New("a message with this source and id has expired, and this one counts as its copy: send it with a new id")
+
 // Replay finishes the route's work from its record, whichever delivery made that:
 // the sends leave, and the message learns whether it still owes a receipt.
 func (a *Attempt) Replay(ctx context.Context, r *outbox.Record) error {
 	if a.IsOfAnotherPart(r) {
 		return nil
 	}
-	r.NoteReceipt(a.In.Envelope)
+	if r.Discarded && a.Mode == Run {
+		return storage.Refuse(errIDExpired)
+	} else if r.Discarded {
+		return ErrNotRun
+	}
+	r.NoteOwed(a.In.Envelope)
 	if a.Report.Sends, a.handedOn, a.dues = r.Sends, r.HandedOn, r.Dues; r.Sent != nil {
 		a.Report.Sends = r.Sent
 	}
 	err := r.Replay(ctx, a.Backend, a.Service)
 	a.Report.SendErrors = r.SendErrors
 	return err
+}
+
+// WillReplay reports whether an error of [Attempt.Replay] leaves the sends to a later delivery.
+func WillReplay(err error) bool {
+	return err != nil && !errors.Is(err, ErrNotRun) && !storage.IsRefusal(err)
 }
 
 // Busy is the wait for a lock that another worker holds.

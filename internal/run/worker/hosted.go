@@ -26,6 +26,11 @@ type hostLease struct {
 	worker *Worker
 }
 
+func isHosted(d transport.Delivery) bool {
+	_, is := d.Lease.(hostLease)
+	return is
+}
+
 func (hostLease) Renew(context.Context) (time.Time, error) { return time.Time{}, errors.ErrUnsupported }
 func (hostLease) Ack(context.Context) error                { return nil }
 
@@ -34,7 +39,7 @@ func (l hostLease) Requeue(ctx context.Context, body []byte, delay time.Duration
 		return errors.New("the message is left to the host to deliver again")
 	}
 	b := l.worker.Backend
-	return b.Enqueue(ctx, []transport.Message{{Queue: b.Queue(l.worker.Queue), Body: body, Delay: delay}})[0]
+	return b.EnqueueOne(ctx, transport.Message{Queue: b.Queue(l.worker.Queue), Body: body, Delay: delay})
 }
 
 // expiringLease is on another program's message, which its queue will drop at

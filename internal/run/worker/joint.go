@@ -3,7 +3,6 @@ package worker
 import (
 	"slices"
 
-	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/internal/send/dispatch"
 )
 
@@ -12,7 +11,7 @@ import (
 // message coming again after a crash.
 func (m *message) earlyAck(route *Route) dispatch.Lender {
 	lender, canLend := m.Lease.(dispatch.Lender)
-	if !canLend || m.mode != Run || m.trial != nil || m.env.InBlob() || m.env.Receipt == envelope.ReceiptAlways || len(m.Listeners) > 0 || m.mayHaveRecord() {
+	if !canLend || m.mode != Run || !m.needsOnlyAck() {
 		return nil
 	}
 	if p := m.env.Part; p != nil && !p.IsReply { // the commit of a reply's step can stand for its report

@@ -64,20 +64,6 @@ type heldBack struct {
 	due       time.Time
 }
 
-// openBody is a message's body, which leaves the memory while the message waits.
-type openBody struct {
-	in       collect.Incoming
-	release  func()
-	isClosed bool
-}
-
-func (b *openBody) close() {
-	if !b.isClosed {
-		b.release()
-		b.in.Body, b.isClosed = nil, true
-	}
-}
-
 // runAdmitted is runRoute behind the route's limits. Each route has its own gate, so that
 // one which must wait does not hold up the message's other handlers. After
 // limits.ErrFull, the message is held back.
@@ -101,15 +87,21 @@ func (m *message) runAdmitted(ctx context.Context, route *Route, body *openBody,
 	return m.runRoute(ctx, route, body.in, h, isLast)
 }
 
-func (m *message) reopen(ctx context.Context, body *openBody) (err error) {
-	if !body.isClosed {
-		return nil
+// finishCommitted keeps a message out of the line if an earlier delivery has committed its
+// work. Its sends would wait there too. It returns ErrNotRun if the code still has to run.
+func (m *message) finishCommitted(ctx context.Context, route *Route, body *openBody, h envelope.Handler) error {
+	p := m.env.Progress
+	hasBegun := !h.Due.IsZero() || p.Deaths > 0 || p.Suspect || p.Retried
+	isOld := time.Since(m.dueSince(h)) > m.Backend.Retention/2
+	if !hasBegun && !isOld || *m.calledMark() != (envelope.Called{}) {
+		return ErrNotRun
 	}
-	body.in, body.release, err = m.open(ctx)
-	if body.isClosed = false; err != nil {
-		body.close()
+	if err := m.reopen(ctx, body); err != nil {
+		return err
 	}
-	return err
+	m.mode = Recover
+	defer func() { m.mode = Run }()
+	return m.runRoute(ctx, route, body.in, h, false)
 }
 
 func (m *message) takeTickets(ctx context.Context, route *Route, body *openBody, h envelope.Handler) error {
@@ -188,7 +180,7 @@ func (m *message) canKeepReady() int {
 	if m.turn != nil {
 		return m.turn.canKeepReady()
 	}
-	if _, isHosted := m.Lease.(hostLease); isHosted {
+	if isHosted(m.Delivery) {
 		return readyInHost
 	}
 	if m.slot == nil {

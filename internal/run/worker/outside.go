@@ -14,7 +14,7 @@ func Outside(b *storage.Backend, service string, lease time.Duration) *Worker {
 	sender := b.Sender(service)
 	sender.ReplyTo = service
 	return &Worker{
-		Settings: Settings{Lease: lease}, Service: service, Queue: service, PoisonQueue: service + names.PoisonSuffix,
+		Settings: Settings{LeaseTime: lease}, Service: service, Queue: service, PoisonQueue: service + names.PoisonSuffix,
 		Backend: b, Sender: sender, Budget: NewMemoryBudget(math.MaxInt32),
 	}
 }

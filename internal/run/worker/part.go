@@ -7,10 +7,8 @@ import (
 
 	"github.com/sagabus/sagabus/internal/message/collect"
 	"github.com/sagabus/sagabus/internal/message/envelope"
-	"github.com/sagabus/sagabus/internal/send/dispatch"
 	"github.com/sagabus/sagabus/internal/send/outbox"
 	"github.com/sagabus/sagabus/internal/store/bodies"
-	"github.com/sagabus/sagabus/internal/store/storage"
 )
 
 // notePart keeps what an attempt adds to a join in the message, where it outlasts a
@@ -51,13 +49,7 @@ func (m *message) reportPart(ctx context.Context, v verdict) error {
 	}
 	c := &collect.Collector{Sender: m.Sender, In: &collect.Incoming{Envelope: in}}
 	err := c.Notify(in.Part.Service, in.Part.Run, SagaRoute(in.Part.Run.Saga), envelope.TypePartReport, report)
-	if err == nil {
-		if err = dispatch.All(ctx, m.Backend, c.Finish()); !storage.IsRefusal(err) {
-			return err
-		}
-	}
-	m.log().Error("a join could not be told that its part has ended", "error", err)
-	return nil
+	return m.sendOwn(ctx, c, err, "a join could not be told that its part has ended")
 }
 
 var errDeleted = errors.New("an operator deleted the message from the poison queue")

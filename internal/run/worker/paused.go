@@ -28,6 +28,5 @@ func (w *Worker) putOff(ctx context.Context, d transport.Delivery) error {
 
 // isPausedUnderHost ends a session's turn where no loop does.
 func (m *message) isPausedUnderHost(ctx context.Context) bool {
-	_, isHosted := m.Lease.(hostLease)
-	return isHosted && m.Pause.IsPaused(ctx)
+	return isHosted(m.Delivery) && m.Pause.IsPaused(ctx)
 }

@@ -35,6 +35,3 @@ func (w *Worker) Takers(e *envelope.Envelope) ([]*Route, error) {
 func Fits(t reflect.Type, e *envelope.Envelope, body []byte) error {
 	return Try(func() error { return collect.DecodeInto(e, body, reflect.New(t).Elem()) })
 }
-
-// Try calls the user's code, and turns a panic into an error.
-func Try(code func() error) error { return protect(code) }

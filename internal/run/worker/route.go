@@ -142,7 +142,7 @@ func (a *Attempt) Call(ctx context.Context, c *collect.Collector, msg any, code 
 		undoLastRun = c.Checkpoint()
 		c.SetContext(ctx)
 		a.NoteStart()
-		err := protect(func() error { return code(ctx, b) })
+		err := Try(func() error { return code(ctx, b) })
 		if succeeded = err == nil; !succeeded {
 			undoLastRun()
 		}
@@ -170,7 +170,7 @@ func (a *Attempt) StepAside() bool { return a.isLast && a.Slot.StepAside() }
 // Decode returns a handler's own copy of a message. A body that does not fit
 // the type is a permanent *Failure, unless the type asks for a later time.
 func Decode[M any](e *envelope.Envelope, body []byte) (msg M, err error) {
-	err = protect(func() (err error) {
+	err = Try(func() (err error) {
 		msg, err = collect.Decode[M](e, body)
 		return err
 	})

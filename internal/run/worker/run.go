@@ -22,9 +22,7 @@ func (m *message) run(ctx context.Context, routes []*Route) verdict {
 	body := &openBody{in: in, release: release}
 	defer body.close()
 	if errors.Is(err, bodies.ErrConsumed) {
-		m.Counters.Duplicates.Add(1)
-		m.tellObservers(ctx, Duplicate, envelope.Failure{})
-		return verdict{outcome: Duplicate}
+		return m.duplicate(ctx)
 	}
 	if storage.IsRefusal(err) && m.readsPoison() && len(m.Fallback) > 0 {
 		routes, err = m.Fallback, nil // all but the body can still be shown
@@ -50,7 +48,7 @@ func (m *message) run(ctx context.Context, routes []*Route) verdict {
 		case errors.Is(err, ErrNotRun):
 			notRun = append(notRun, route)
 			continue
-		case err == nil && len(routes) == 1 && m.needsOnlyAck():
+		case err == nil && len(routes) == 1 && m.env.Part == nil && m.needsOnlyAck():
 			return verdict{outcome: Handled} // nobody would read its progress, whose map is costly
 		default:
 			h = m.record(ctx, route, h, err)
@@ -65,45 +63,6 @@ func (m *message) run(ctx context.Context, routes []*Route) verdict {
 		return m.declined(ctx, routes)
 	}
 	return m.conclude(routes, notRun)
-}
-
-// needsOnlyAck reports that finish has nothing to do that could fail and send the message back.
-func (m *message) needsOnlyAck() bool {
-	return m.env.Part == nil && m.env.Receipt == "" && !m.env.InBlob() && len(m.Listeners) == 0 && m.held == nil && m.trial == nil
-}
-
-var errNoMemory = &Wait{Reason: "memory", Cause: errors.New("the memory budget is spent"), Shortest: time.Second, Longest: 8 * time.Second}
-
-// open fetches the body, once there is memory for it.
-func (m *message) open(ctx context.Context) (in collect.Incoming, release func(), err error) {
-	in = collect.Incoming{Envelope: m.env, Deliveries: m.Count, EnqueuedAt: m.EnqueuedAt, DroppedAt: m.ExpiresAt, LeasedUntil: m.Until}
-	release = func() {}
-	if m.env.InBlob() {
-		size := m.env.DataSize
-		if !m.Budget.tryAcquire(size) {
-			// Those that hold the memory may need this slot to finish.
-			if !m.slot.Park() {
-				return in, release, errNoMemory
-			}
-			if err := m.Budget.acquire(ctx, size); err != nil {
-				return in, release, err
-			}
-		}
-		release = func() { m.Budget.release(size) }
-		if err := m.slot.Resume(ctx); err != nil {
-			return in, release, err
-		}
-		// The body may be what exhausts the memory.
-		if err := m.trial.enterUserCode(ctx); err != nil {
-			return in, release, err
-		}
-		defer m.trial.leaveUserCode(ctx)
-	}
-	whole, body, err := bodies.Open(ctx, m.Backend, m.env)
-	if err == nil {
-		in.Envelope, in.Body = whole, body
-	}
-	return in, release, err
 }
 
 func (m *message) runRoute(ctx context.Context, route *Route, in collect.Incoming, h envelope.Handler, isLast bool) error {

@@ -1,15 +1,11 @@
 package worker
 
 import (
-	"context"
 	"time"
 
 	"github.com/sagabus/sagabus/internal/message/envelope"
 	"github.com/sagabus/sagabus/internal/message/seal"
-	"github.com/sagabus/sagabus/internal/store/bodies"
-	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
-	"github.com/sagabus/sagabus/transport"
 )
 
 // unseal opens the message, or decides about one that does not open. A poison container
@@ -33,25 +29,6 @@ func (m *message) waitForKey(missing *seal.MissingKeyError, cause error, waiting
 		m.log().Warn("a message waits for a process that has its key", "key", missing.ID, "error", cause)
 	}
 	return wait
-}
-
-// resendSealed retries bytes that were unreadable without putting them back in the clear.
-// If they are still unreadable, that is the refusal that it returns.
-func (m *message) resendSealed(ctx context.Context, original []byte) error {
-	inner := &message{Worker: m.Worker, Delivery: transport.Delivery{Body: original}}
-	e, err := inner.parse()
-	if err != nil {
-		m.env.Failure = nil
-		return storage.Refuse(err)
-	}
-	if inner.needsID {
-		e.ID = m.env.ID // the same in every delivery of the wrapping
-	}
-	packed, err := bodies.Repack(ctx, m.Backend, ledger.Holder{Service: m.Service}, e)
-	if err != nil {
-		return err
-	}
-	return packed.Settle(ctx, m.Backend.Enqueue(ctx, []transport.Message{{Queue: m.Backend.Queue(m.Queue), Body: packed.Wire}})[0])
 }
 
 // receiptName goes into a receipt's id, which must not give its error text away.

@@ -21,7 +21,7 @@ func (m *message) drainSession(ctx context.Context) verdict {
 	}
 	hasBegun := false
 	done, delay, err := sessions.Reader{
-		Backend: m.Backend, Service: m.Service, Lease: m.Worker.Lease, OnePerDelivery: m.OneMessagePerDelivery,
+		Backend: m.Backend, Service: m.Service, Lease: m.LeaseTime, OnePerDelivery: m.OneMessagePerDelivery,
 		TakesOver: m.env.Progress.Called != envelope.Called{},
 		Ready: func(ctx context.Context) error {
 			if m.slot.Stopping() || m.isPausedUnderHost(ctx) {

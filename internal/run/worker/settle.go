@@ -32,6 +32,13 @@ func (m *message) verdictFor(err error) verdict {
 	return verdict{outcome: Waiting, delay: m.delayFor(err, &m.env.Progress.Waiting)}
 }
 
+// duplicate is the verdict on a message of which another copy counts.
+func (m *message) duplicate(ctx context.Context) verdict {
+	m.Counters.Duplicates.Add(1)
+	m.tellObservers(ctx, Duplicate, envelope.Failure{})
+	return verdict{outcome: Duplicate}
+}
+
 // settle acknowledges last, so that a crash at any point before repeats the
 // rest and loses nothing.
 func (m *message) settle(ctx context.Context, v verdict) error {
@@ -52,6 +59,12 @@ func (m *message) settle(ctx context.Context, v verdict) error {
 	}
 	m.removeRecord(ctx)
 	return m.Lease.Ack(ctx)
+}
+
+// needsOnlyAck reports whether nothing but the acknowledgement is left once the message
+// is handled and its join, if it has one, is told.
+func (m *message) needsOnlyAck() bool {
+	return m.trial == nil && !m.env.InBlob() && m.env.Receipt != envelope.ReceiptAlways && len(m.Listeners) == 0 && !m.mayHaveRecord()
 }
 
 // finish does all that must happen before a message leaves its queue for good.
@@ -102,12 +115,19 @@ func (m *message) sendReceipt(ctx context.Context, errorText string) error {
 	// The run is part of the receipt's id, since two runs may give their undos the same id.
 	c := &collect.Collector{Sender: &sender, In: &collect.Incoming{Envelope: in}, Handler: m.receiptName(body, errorText) + in.ReplySaga.Run}
 	err := c.Reply(collect.AskerOf(in), collect.Raw{Type: envelope.TypeReceipt, Body: body}, collect.Options{})
+	return m.sendOwn(ctx, c, err, "a receipt could not be sent")
+}
+
+// sendOwn sends what the bus itself has to say of a message. It only logs a refusal or
+// an error in building that, or the message could never leave its queue.
+func (m *message) sendOwn(ctx context.Context, c *collect.Collector, buildErr error, logText string) error {
+	err := buildErr
 	if err == nil {
 		if err = dispatch.All(ctx, m.Backend, c.Finish()); !storage.IsRefusal(err) {
 			return err
 		}
 	}
-	m.log().Error("a receipt could not be sent", "error", err)
+	m.log().Error(logText, "error", err)
 	return nil
 }
 
@@ -164,7 +184,7 @@ func (m *message) poison(ctx context.Context, f envelope.Failure) error {
 	}
 	if err == nil {
 		m.recordPoison(ctx, packed.Wire)
-		err = packed.Settle(ctx, m.Backend.Enqueue(ctx, []transport.Message{{Queue: m.Backend.Queue(m.PoisonQueue), Body: packed.Wire}})[0])
+		err = packed.Settle(ctx, m.Backend.EnqueueOne(ctx, transport.Message{Queue: m.Backend.Queue(m.PoisonQueue), Body: packed.Wire}))
 	}
 	if err != nil {
 		return err

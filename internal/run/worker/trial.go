@@ -60,7 +60,7 @@ func (m *message) beginTrial(ctx context.Context, note crashNote, points int) (*
 			return nil, err
 		}
 		m.log().Warn("a message that was running in earlier crashes runs again", "isolated", isIsolated, "points", points, "poisonedAt", convictAt)
-		t.startEnds = time.AfterFunc(min(startTime, m.Worker.Lease), func() {
+		t.startEnds = time.AfterFunc(min(startTime, m.LeaseTime), func() {
 			_ = t.update(ctx, func() { t.stake = 1 }) // the next update tries again
 			if !isIsolated {
 				t.releaseOthers()
@@ -71,7 +71,6 @@ func (m *message) beginTrial(ctx context.Context, note crashNote, points int) (*
 }
 
 func (m *message) waitToJoin(ctx context.Context, t *trial, isIsolated bool) error {
-	_, isHosted := m.Lease.(hostLease)
 	// With no store, a crash during the wait would count against the message. With no
 	// loop, the wait would hold up a host's or a consumer's other messages.
 	mayWait := m.Backend.HasStore() && m.slot != nil && m.slot.Park()
@@ -79,8 +78,8 @@ func (m *message) waitToJoin(ctx context.Context, t *trial, isIsolated bool) err
 	// A process that other messages keep crashing does not live through this pause,
 	// and so cannot convict a bystander.
 	var quiet time.Duration
-	if isIsolated && m.Backend.HasStore() && (m.slot != nil || isHosted) {
-		quiet = min(startTime, m.Worker.Lease)
+	if isIsolated && m.Backend.HasStore() && (m.slot != nil || isHosted(m.Delivery)) {
+		quiet = min(startTime, m.LeaseTime)
 	}
 	for tries := 1; time.Since(began) < quiet || !t.join(true, isIsolated); tries++ {
 		if waited := time.Since(began); waited >= quiet && (!mayWait || waited >= suspectPatience) {

@@ -29,7 +29,7 @@ import (
 
 // Settings are the choices of a container that shape the way of a message.
 type Settings struct {
-	Lease           time.Duration
+	LeaseTime       time.Duration
 	UnknownTypeWait time.Duration
 	DefaultTTL      time.Duration
 	PoisonExpired   bool
@@ -119,7 +119,7 @@ func (w *Worker) Process(ctx context.Context, d transport.Delivery, slot *receiv
 
 func (w *Worker) process(ctx context.Context, d transport.Delivery, slot *receive.Slot, turn *message) error {
 	// A message with an id goes back in place, and so would keep its expiry.
-	if _, isHosted := d.Lease.(hostLease); !isHosted && d.ID != "" && !d.ExpiresAt.IsZero() {
+	if !isHosted(d) && d.ID != "" && !d.ExpiresAt.IsZero() {
 		d.Lease = expiringLease{d.Lease, w}
 	}
 	m := &message{Worker: w, Delivery: d, slot: slot, turn: turn, logger: collect.LoggerIn(ctx, w.Sender.Logger)}
@@ -231,32 +231,11 @@ func (m *message) read() (err error) {
 	if m.DeadLettered != "" && m.env.Failure == nil {
 		m.env.Failure = &envelope.Failure{Error: m.DeadLettered, Time: m.EnqueuedAt}
 	}
-	if _, isHosted := m.Lease.(hostLease); isHosted {
+	if isHosted(m.Delivery) {
 		m.Count += m.env.Progress.Seen // a host counts each requeued copy from one
 	}
 	m.unexplained = max(m.Count-m.env.Progress.Seen-1, 0)
 	return err
-}
-
-func (m *message) unreadable() *envelope.Envelope {
-	e := &envelope.Envelope{Data: m.Body, Binary: true}
-	e.ID, e.Source, e.Type, e.Time = m.Backend.NewID(), m.Service, envelope.TypeUnreadable, time.Now().UTC()
-	return e
-}
-
-// unwrap retries bytes that were unreadable and are back from the poison queue.
-// A newer build may know their format.
-func (m *message) unwrap(ctx context.Context) verdict {
-	_, body, err := bodies.Open(ctx, m.Backend, m.env)
-	if err == nil && m.Backend.Keys.IsSealing() {
-		err = m.resendSealed(ctx, body)
-	} else if err == nil {
-		err = m.Backend.Enqueue(ctx, []transport.Message{{Queue: m.Backend.Queue(m.Queue), Body: body}})[0]
-	}
-	if err != nil && !errors.Is(err, bodies.ErrConsumed) {
-		return m.verdictFor(err)
-	}
-	return verdict{outcome: Ignored}
 }
 
 // restart gives a message that was moved back from the poison queue fresh

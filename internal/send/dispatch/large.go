@@ -11,7 +11,6 @@ import (
 	"github.com/sagabus/sagabus/internal/store/bodies"
 	"github.com/sagabus/sagabus/internal/store/ledger"
 	"github.com/sagabus/sagabus/internal/store/storage"
-	"github.com/sagabus/sagabus/transport"
 )
 
 // One batch uploads this much at a time, since drivers buffer what they upload.
@@ -67,5 +66,5 @@ func (d *batch) uploadAndSend(ctx context.Context, m largeMessage) error {
 	if err != nil {
 		return err
 	}
-	return packed.Settle(ctx, d.Enqueue(ctx, []transport.Message{messageTo(d.Backend, m.service, m.envelope, packed.Wire)})[0])
+	return packed.Settle(ctx, d.EnqueueOne(ctx, messageTo(d.Backend, m.service, m.envelope, packed.Wire)))
 }

@@ -153,9 +153,7 @@ func (g *Gateway) build(ctx context.Context, to Target, e *event) (collect.Send,
 			return collect.Send{}, refuse(http.StatusForbidden, `"replyto" names %.80q, which this gateway may not reach: add it to the gateway's services`, m.ReplyTo)
 		}
 	}
-	c := &collect.Collector{Sender: g.Sender}
-	c.SetContext(ctx)
-	s, err := c.Build(to.Kind, to.Name, collect.Raw{Type: m.Type, Body: m.Data}, o)
+	s, err := g.Sender.Build(ctx, to.Kind, to.Name, collect.Raw{Type: m.Type, Body: m.Data}, o)
 	if err != nil {
 		return collect.Send{}, err
 	}

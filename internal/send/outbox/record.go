@@ -42,9 +42,9 @@ type Record struct {
 	AfterReplay func(context.Context) `json:"-"`
 }
 
-// NoteReceipt sets HandedOn if one of the sends takes over the incoming message's receipt,
+// NoteOwed sets HandedOn if one of the sends takes over the incoming message's receipt,
 // and counts in Dues those that the message's join must wait for.
-func (r *Record) NoteReceipt(in *envelope.Envelope) {
+func (r *Record) NoteOwed(in *envelope.Envelope) {
 	r.HandedOn = r.HandedOn || slices.ContainsFunc(r.Sends, func(s collect.Send) bool {
 		return s.Envelope != nil && s.Envelope.ID == in.ID && s.Envelope.Source == in.Source && s.Envelope.Receipt != ""
 	})

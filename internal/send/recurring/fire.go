@@ -26,9 +26,7 @@ func Fire(ctx context.Context, b *storage.Backend, service, name string, due tim
 	if err != nil {
 		return "", err
 	}
-	c := &collect.Collector{Sender: b.Sender("sagabus-admin")}
-	c.SetContext(ctx)
-	request, err := c.Build(collect.ToService, service, collect.Raw{Type: TypeFire, Body: body}, collect.Options{})
+	request, err := b.Sender("sagabus-admin").Build(ctx, collect.ToService, service, collect.Raw{Type: TypeFire, Body: body}, collect.Options{})
 	if err != nil {
 		return "", err
 	}
@@ -38,7 +36,7 @@ func Fire(ctx context.Context, b *storage.Backend, service, name string, due tim
 }
 
 // HandleFire is the handler of a request. Its tick has the source and the id of the regular
-// one, so a due time takes effect once however often it is fired.
+// one, so sagas and transactional handlers take a due time once, however often it is fired.
 func (s *Schedule) HandleFire(ctx context.Context, b *bus.Bus, request bus.Raw) error {
 	var due time.Time
 	if err := due.UnmarshalJSON(request.Body); err != nil {

@@ -220,9 +220,7 @@ func (s *Schedule) build(ctx context.Context, due time.Time) (collect.Send, erro
 	if err != nil {
 		return collect.Send{}, err
 	}
-	c := &collect.Collector{Sender: s.Sender}
-	c.SetContext(ctx)
-	return c.Build(collect.ToService, s.Service, msg, collect.Options{ID: new(tickID(s.Service, s.Name, due))})
+	return s.Sender.Build(ctx, collect.ToService, s.Service, msg, collect.Options{ID: new(tickID(s.Service, s.Name, due))})
 }
 
 func (s *Schedule) send(ctx context.Context, r *row, tick collect.Send, due time.Time) (err error) {

@@ -62,7 +62,7 @@ func (l Log) name(ctx context.Context, head *row, noticeID string) {
 // appoint sends a new notice and makes it the responsible one.
 func (l Log) appoint(ctx context.Context, head *row, session string) error {
 	message, id := l.newNotice(session)
-	err := l.shard.Enqueue(ctx, []transport.Message{message})[0]
+	err := l.shard.EnqueueOne(ctx, message)
 	if err == nil {
 		l.name(ctx, head, id)
 	}

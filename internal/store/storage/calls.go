@@ -73,6 +73,11 @@ func (b *Backend) Listen(ctx context.Context, queue string, o transport.ListenOp
 	return receiver, err
 }
 
+// EnqueueOne sends one message.
+func (b *Backend) EnqueueOne(ctx context.Context, m transport.Message) error {
+	return b.Enqueue(ctx, []transport.Message{m})[0]
+}
+
 // Enqueue sends messages and returns the outcome of each.
 func (b *Backend) Enqueue(ctx context.Context, msgs []transport.Message) transport.BatchError {
 	outcomes := make(transport.BatchError, len(msgs))
