@@ -24,6 +24,9 @@ jobs:
       options: --init --shm-size=1g
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The crash campaign builds the last release from its commit.
+          fetch-depth: 0
       - uses: actions/setup-go@v5
         with:
           go-version: 1.26.x

@@ -5,10 +5,14 @@ package crash
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"hash/crc32"
 	"time"
 
 	"github.com/sagabus/sagabus/bus"
+	"github.com/sagabus/sagabus/handlers"
 	"github.com/sagabus/sagabus/saga"
 )
 
@@ -27,6 +31,7 @@ const (
 )
 
 type order struct {
+	N            int
 	ID, From, To string
 	Amount       int
 	Answer       answer
@@ -66,17 +71,34 @@ type entry struct {
 }
 
 func (p posting) entry() entry {
-	return entry{p.Transfer, p.Account, p.Voucher, p.Amount, crc32.ChecksumIEEE([]byte(p.Memo))}
+	return entry{p.Transfer, p.Account, p.Voucher, p.Amount, checksum(p.Memo)}
 }
 
+func (o order) sum() uint32 { return checksum(fmt.Sprint(o)) }
+
+func checksum(text string) uint32 { return crc32.ChecksumIEEE([]byte(text)) }
+
 type transfer struct {
-	Order order
+	Order  order
+	Opened time.Time
+	trail
+}
+
+type trail struct {
 	Steps []string
 	// Sent is what the accounts must hold, and Undo what they must after an abort.
 	Sent, Undo []entry
 }
 
-type transferSaga struct{ work func() }
+// closing is the line that a transfer leaves in the books.
+type closing struct {
+	trail
+	Status   saga.Status
+	OrderSum uint32
+	Took     time.Duration
+}
+
+type transferSaga struct{ *worker }
 
 func (t transferSaga) Define(d *saga.Definition[transfer]) {
 	saga.StartedBy(d, func(m order) string { return m.ID }, t.open)
@@ -91,6 +113,7 @@ func (t transferSaga) step(s *saga.Instance[transfer], name string) {
 }
 
 func (t transferSaga) open(_ context.Context, s *saga.Instance[transfer], m order) error {
+	s.Data.Opened = time.Now()
 	t.step(s, "open")
 	if s.Data.Order = m; m.Deadline > 0 {
 		if err := s.SetTimeout(overdue{}, m.Deadline); err != nil {
@@ -109,17 +132,23 @@ func (t transferSaga) credited(_ context.Context, s *saga.Instance[transfer], m 
 	if m.Objects {
 		t.step(s, "objected")
 		s.Abort("the payee objects")
-	} else {
-		t.step(s, "credited")
-		s.Complete()
+		return closeTransfer(s, saga.Aborted)
 	}
-	return s.Send(notice{s.Key()}, transfers)
+	t.step(s, "credited")
+	s.Complete()
+	return closeTransfer(s, saga.Completed)
 }
 
 func (t transferSaga) overdue(_ context.Context, s *saga.Instance[transfer], _ overdue) error {
 	t.step(s, "overdue")
 	s.Abort("no answer in time")
-	return s.Send(notice{s.Key()}, transfers)
+	return closeTransfer(s, saga.Aborted)
+}
+
+func closeTransfer(s *saga.Instance[transfer], status saga.Status) error {
+	t := s.Data
+	text, err := json.Marshal(closing{t.trail, status, t.Order.sum(), time.Since(t.Opened)})
+	return errors.Join(err, s.Send(notice{s.Key()}, transfers), s.Send(folio{transfers, t.Order.N}.line(string(text)), accounts))
 }
 
 func post[M debit | credit](s *saga.Instance[transfer], account string, amount int) error {
@@ -138,11 +167,7 @@ type account struct {
 	Entries []entry
 }
 
-type accountSaga struct {
-	// work runs inside each step, under the account's lock.
-	work func(account string)
-	die  func()
-}
+type accountSaga struct{ *worker }
 
 func (a accountSaga) Define(d *saga.Definition[account]) {
 	saga.StartedBy(d, func(m debit) string { return m.Account }, func(_ context.Context, s *saga.Instance[account], m debit) error {
@@ -160,20 +185,25 @@ func (a accountSaga) Define(d *saga.Definition[account]) {
 		return nil
 	})
 	saga.StartedBy(d, func(m killer) string { return m.Account }, func(context.Context, *saga.Instance[account], killer) error {
-		a.die()
+		a.die(killerStruck)
 		return nil
 	})
 }
 
 func (a accountSaga) book(s *saga.Instance[account], p posting) {
-	a.work(s.Key())
+	if a.work(); a.mustPause.Swap(false) {
+		a.pause(s.Key())
+	}
 	s.Data.Balance += p.Amount
 	s.Data.Entries = append(s.Data.Entries, p.entry())
 }
 
-type noticeHandler func(transfer string)
-
-func (h noticeHandler) Handle(_ context.Context, _ *bus.Bus, m notice) error {
-	h(m.Transfer)
-	return nil
+func (w *worker) serveBank() {
+	saga.Register(w.transfers, transfers, transferSaga{w}, saga.Optimistic())
+	saga.Register(w.accounts, accounts, accountSaga{w})
+	saga.Register(w.accounts, books, bookSaga{w})
+	handlers.RegisterFunc(w.transfers, func(_ context.Context, _ *bus.Bus, m notice) error {
+		w.note(noticed, m.Transfer)
+		return nil
+	}, handlers.Named("notice"))
 }

@@ -3,30 +3,35 @@
 package crash
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
-	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/sendonly"
+	"github.com/sagabus/sagabus/test/internal/userdbs"
 )
 
 type plan struct {
 	seed uint64
-	// kills is the number of random kills. With none, there are only the aimed
-	// faults: duplicates, a death between commit and send, and a pause.
-	kills   int
+	// faults is the number of random kills and freezes. With none, the bank runs alone and in the
+	// clear, and has only aimed faults: duplicates, a death between commit and send, and a pause.
+	faults  int
 	without safeguard
+	// release, if set, is the worker that a rolling upgrade starts from.
+	release string
 }
 
 type campaign struct {
-	*testing.T
+	waiter
 	plan
 	site
 	journal *journal
@@ -37,27 +42,52 @@ type campaign struct {
 	direct *backend.Backend
 	// poison holds the reason of each poisoned message by its type and id.
 	poison map[[2]string]string
+	// struck counts the random faults that have begun, and streams the random streams in use.
+	struck  atomic.Int64
+	streams int
 }
 
-// run carries out a plan and returns what the audit finds.
-func run(t *testing.T, start func(*testing.T, *weather) site, p plan) findings {
-	c := &campaign{T: t, plan: p, journal: newJournal(), poison: map[[2]string]string{}}
-	c.weather = &weather{journal: c.journal, random: c.random(0)}
-	c.site = start(t, c.weather)
-	began := time.Now()
-	defer func() { t.Logf("seed %d, %s:\n%s", p.seed, time.Since(began).Round(time.Second), c.journal) }()
-	c.setUp()
+// sinceTheRelease are ordered only once every worker is of this build.
+func sinceTheRelease() []feature {
+	return []feature{&operators{}, joins{}, limits{}, tables{}, schedules{}}
+}
 
+func allFeatures() []feature { return slices.Concat(ofTheRelease, sinceTheRelease()) }
+
+func newCampaign(t *testing.T, p plan) *campaign {
+	c := &campaign{waiter: waiter{t}, plan: p, journal: newJournal(), poison: map[[2]string]string{}}
+	c.weather = &weather{journal: c.journal, random: c.random(0)}
+	c.fleet = &fleet{t: t, journal: c.journal, log: c.openLog()}
+	for seat := range fleetSize {
+		c.fleet.programs[seat] = cmp.Or(p.release, thisBuild)
+	}
+	began := time.Now()
+	t.Cleanup(func() {
+		t.Logf("seed %d, %s, %d faults:\n%s", p.seed, time.Since(began).Round(time.Second), c.journal.faults(), c.journal)
+	})
+	return c
+}
+
+func (c *campaign) startFleet(s settings) {
+	s.URL, s.StoreURL, s.Lease, s.Retention, s.Without = c.url, c.storeURL, c.lease, *retention, c.without
+	c.fleet.settings = s
 	c.fleet.start()
-	t.Cleanup(func() { c.fleet.end((*process).kill) })
-	ctx, closeCounter := context.WithCancel(t.Context())
+	c.Cleanup(func() { c.fleet.end((*process).kill) })
+}
+
+// run carries out the plan and returns what the audit finds.
+func (c *campaign) run(start func(*testing.T, *weather) site) findings {
+	c.site = start(c.T, c.weather)
+	c.setUp()
+	ctx, closeCounter := context.WithCancel(c.Context())
 	var traffic sync.WaitGroup
 	traffic.Go(func() { c.teller.serve(ctx) })
 	c.inflictFaults()
+	c.require("an order of every kind", c.teller.hasOrderedEverything)
 	closeCounter()
 	traffic.Wait()
-	if t.Failed() {
-		t.FailNow()
+	if c.Failed() {
+		c.FailNow()
 	}
 	return c.settleAndAudit()
 }
@@ -76,48 +106,44 @@ func (c *campaign) openLog() *os.File {
 }
 
 func (c *campaign) setUp() {
-	log := c.openLog()
-	logger := slog.New(slog.NewTextHandler(log, nil))
-	s := settings{URL: c.url, StoreURL: c.storeURL, Lease: c.lease, Without: c.without}
-	c.fleet = &fleet{t: c.T, settings: s, journal: c.journal, log: log}
+	c.teller = &teller{waiter: c.waiter, journal: c.journal, folder: c.TempDir(), random: c.random(1), ordered: map[feature][]int{}}
+	database := userdbs.NewSQLite(c.T)
+	c.teller.db = database.Open(c.T)
+	createAccounts(c.T, c.teller.db)
+	s, auditKeys := settings{Folder: c.teller.folder, Database: database, TidyEvery: cmp.Or(c.tidyEvery, time.Second)}, ""
+	if c.faults > 0 {
+		for _, f := range allFeatures() {
+			s.Features = append(s.Features, nameOf(f))
+		}
+		c.teller.offer(ofTheRelease...)
+		s.Keys, s.HasTicks, auditKeys = keys, true, keys
+	}
+	if c.release != "" {
+		s.Keys, s.HasTicks = standbyKeys, false
+	}
+	// The workers come first, to set up the storage and subscribe.
+	if c.startFleet(s); c.running(0) == nil {
+		c.FailNow()
+	}
 
+	s = c.fleet.settings
+	s.TidyEvery, s.Without = 0, ""
+	logger := slog.New(slog.NewTextHandler(c.fleet.log, nil))
 	var err error
-	c.direct, err = backend.Open(c.Context(), c.directURL, backend.WithStore(c.storeURL), backend.WithLogger(logger))
+	c.direct, err = backend.Open(c.Context(), c.directURL, append(s.options(logger), backend.WithKeyList(auditKeys))...)
 	must(c.T, err)
 	c.Cleanup(func() { c.direct.Close() })
-	faulty, err := (&tap{report: c.journal.record}).open(s, logger)
+	faulty, err := openTapped(s, &probe{report: c.journal.record}, logger)
 	must(c.T, err)
-	c.Cleanup(func() { faulty.Close() })
-	c.teller = &teller{c: c, client: sendonly.New(faulty), random: c.random(1)}
+	c.teller.direct, c.teller.faulty, c.teller.client = c.direct, faulty, sendonly.New(faulty)
+	c.Cleanup(func() {
+		c.teller.calls.Wait()
+		c.teller.client.Close()
+		faulty.Close()
+	})
 }
 
 // random returns one of the seed's independent streams.
 func (c *campaign) random(stream int) *rand.Rand {
 	return rand.New(rand.NewPCG(c.seed, uint64(stream)))
-}
-
-// await reports whether a condition came true within the limit.
-func (c *campaign) await(limit time.Duration, holds func() bool) bool {
-	for deadline := time.Now().Add(limit); !holds(); {
-		if time.Now().After(deadline) || c.Failed() || !backoff.Sleep(c.Context(), 50*time.Millisecond) {
-			return false
-		}
-	}
-	return true
-}
-
-// require fails the test, from any goroutine, unless a condition comes true.
-func (c *campaign) require(what string, holds func() bool) bool {
-	ok := c.await(*patience, holds)
-	if !ok && !c.Failed() {
-		c.Errorf("gave up waiting for %s", what)
-	}
-	return ok
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

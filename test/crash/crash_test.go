@@ -4,44 +4,59 @@ package crash
 
 import (
 	"flag"
-	"fmt"
-	"os"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/sagabus/sagabus/backend"
 )
 
 var (
-	kills    = flag.Int("kills", 6, "random kills on each back end")
-	seed     = flag.Uint64("seed", 1, "seed of the transfers and the faults")
-	rate     = flag.Int("rate", 5, "most transfers a second")
-	life     = flag.Duration("life", 500*time.Millisecond, "mean time from a worker's start to its kill")
-	patience = flag.Duration("patience", 4*time.Minute, "longest wait for a condition; only a failing run uses it up")
-	mayMount = flag.Bool("mount", true, "fill a real tmpfs, where mounting is allowed")
+	faults    = flag.Int("faults", 6, "random kills and freezes on each back end")
+	seed      = flag.Uint64("seed", 1, "seed of the transfers and the faults")
+	life      = flag.Duration("life", 500*time.Millisecond, "mean time from a worker's start to its next random fault")
+	retention = flag.Duration("retention", 4*time.Minute, "the retention period; a copy that the faults hold up for longer takes effect twice")
+	upgrade   = flag.Bool("upgrade", false, "begin with a rolling upgrade on every back end of the last release, and not only on SQLite")
+	mayMount  = flag.Bool("mount", true, "fill a real tmpfs, where mounting is allowed")
 )
 
 func TestMain(m *testing.M) {
-	encoded, isWorker := os.LookupEnv(workerVariable)
-	if !isWorker {
-		m.Run()
-	} else if err := runWorker(encoded); err != nil {
-		fmt.Fprintln(os.Stderr, "the worker gives up:", err)
-		os.Exit(exitUnavailable)
-	}
+	actAsWorker(func(w *worker) (*backend.Backend, error) {
+		if slices.Contains(w.Features, nameOf(tablesAlone{})) {
+			return openDoubling(w)
+		}
+		return openTapped(w.settings, w.probe, w.logger)
+	}, append(allFeatures(), tablesAlone{}))
+	m.Run()
 }
 
 func TestTheBooksBalanceAfterCrashes(t *testing.T) {
+	t.Parallel()
+	release := buildRelease(t)
+	var total, onTheNetwork atomic.Int64
+	t.Cleanup(func() { t.Logf("%d faults in all, and %d more on the network", total.Load(), onTheNetwork.Load()) })
 	for _, s := range sites {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			if f := run(t, s.start, plan{seed: *seed, kills: max(*kills, 1)}); len(f) > 0 {
+			p := plan{seed: *seed, faults: max(*faults, 1)}
+			if s.name == "sqlite" || *upgrade && s.name != "postgres" {
+				p.release = release
+			}
+			c := newCampaign(t, p)
+			if f := c.run(s.start); len(f) > 0 {
 				t.Errorf("the audit found:\n%s", f)
+			}
+			total.Add(int64(c.journal.faults()))
+			for _, k := range networkFaults {
+				onTheNetwork.Add(int64(c.journal.count(k)))
 			}
 		})
 	}
 }
 
 func TestTheAuditNoticesAMissingSafeguard(t *testing.T) {
+	t.Parallel()
 	for without, want := range map[safeguard][]defect{
 		"nothing": nil,
 		// A second order joins its transfer if that still runs, or else repeats it.
@@ -51,7 +66,7 @@ func TestTheAuditNoticesAMissingSafeguard(t *testing.T) {
 	} {
 		t.Run("without "+string(without), func(t *testing.T) {
 			t.Parallel()
-			f := run(t, onSQLite, plan{seed: *seed, without: without})
+			f := newCampaign(t, plan{seed: *seed, without: without}).run(onSQLite)
 			t.Logf("the audit found:\n%s", f)
 			isFound := slices.ContainsFunc(want, func(d defect) bool { return f[d] != nil })
 			if !isFound && len(want)+len(f) > 0 {

@@ -51,14 +51,3 @@ func newDisk(t *testing.T) *disk {
 }
 
 func sqliteIn(dir string) string { return "sqlite:" + filepath.Join(dir, "bus.db") }
-
-func setFileLimit(isOn bool) {
-	var limit syscall.Rlimit
-	err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit)
-	if limit.Cur = limit.Max; isOn {
-		limit.Cur = 64 << 10
-	}
-	if err := errors.Join(err, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit)); err != nil {
-		panic(err)
-	}
-}

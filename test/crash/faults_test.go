@@ -12,21 +12,32 @@ import (
 	"time"
 )
 
-// killsPerRound is how many random kills share one pause and one outage.
-const killsPerRound = 50
+const (
+	// faultsPerRound is how many random faults share one of each aimed fault.
+	faultsPerRound = 50
+	// freezeEvery is which of the random faults are freezes. The others are kills.
+	freezeEvery = 10
+
+	killerID = "killer"
+)
 
 // inflictFaults returns when every fault of the plan has struck.
 func (c *campaign) inflictFaults() {
-	if c.kills == 0 {
+	if c.faults == 0 {
 		c.dieBeforeSending(0)
 		c.pauseUntilOvertaken(0)
 		return
 	}
 	c.weather.setSpacing(c.faultSpacing)
 	defer c.weather.setSpacing(0)
+	left := c.faults
+	if c.release != "" {
+		left = max(left-c.upgrade(), fleetSize)
+	}
+	c.teller.offer(sinceTheRelease()...)
 	c.teller.send(killer{accountName(0, 0)}, accounts, killerID)
-	perRound := cmp.Or(c.killsPerRound, killsPerRound)
-	for left, round := c.kills, 0; left > 0 && !c.Failed(); left, round = left-perRound, round+1 {
+	perRound := cmp.Or(c.faultsPerRound, faultsPerRound)
+	for round := 0; left > 0 && !c.Failed(); left, round = left-perRound, round+1 {
 		c.inflictRound(round, min(left, perRound))
 	}
 	if c.faultSpacing > 0 {
@@ -36,35 +47,55 @@ func (c *campaign) inflictFaults() {
 	}
 }
 
-func (c *campaign) inflictRound(round, kills int) {
-	var faults sync.WaitGroup
+func (c *campaign) inflictRound(round, faults int) {
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	beside.Go(c.killInPurge)
+	beside.Go(func() { c.takeStorageAway(faults/3, c.lease*3/2) })
+	c.inflictAtRandom(faults, func(seat int) {
+		switch (seat + round) % fleetSize {
+		case 0:
+			c.pauseUntilOvertaken(seat)
+		case 1:
+			c.dieBeforeSending(seat)
+		}
+	})
+}
+
+// inflictAtRandom shares kills and freezes among the seats. Each has its aimed fault first, if there is one.
+func (c *campaign) inflictAtRandom(faults int, aim func(seat int)) {
+	var seats sync.WaitGroup
 	var claimed atomic.Int64
 	for seat := range fleetSize {
-		random := c.random(10 + round*fleetSize + seat)
-		faults.Go(func() {
-			switch (seat + round) % fleetSize {
-			case 0:
-				c.pauseUntilOvertaken(seat)
-			case 1:
-				c.dieBeforeSending(seat)
+		c.streams++
+		random := c.random(10 + c.streams)
+		seats.Go(func() {
+			if aim != nil {
+				aim(seat)
 			}
-			for claimed.Add(1) <= int64(kills) {
-				c.killAtRandom(seat, random)
+			for claimed.Add(1) <= int64(faults) {
+				if c.struck.Add(1)%freezeEvery == 2 {
+					c.freezeAtRandom(seat, random)
+				} else {
+					c.killAtRandom(seat, random)
+				}
 			}
 		})
 	}
-	faults.Go(func() {
-		before := c.journal.count(killed)
-		c.await(*patience, func() bool { return c.journal.count(killed) >= before+kills/3 })
-		if c.interrupt != nil {
-			c.interrupt(c.lease * 3 / 2)
-			c.journal.add(outage)
-		}
-		if c.disk != nil {
-			c.fillDisk()
-		}
-	})
-	faults.Wait()
+	seats.Wait()
+}
+
+// takeStorageAway has the site's outage, after some more random kills.
+func (c *campaign) takeStorageAway(after int, d time.Duration) {
+	before := c.journal.count(killed)
+	c.await(*patience, func() bool { return c.journal.count(killed) >= before+after })
+	if c.interrupt != nil {
+		c.interrupt(d)
+		c.journal.add(outage)
+	}
+	if c.disk != nil {
+		c.fillDisk()
+	}
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -87,16 +118,46 @@ func (c *campaign) running(seat int) (p *process) {
 	return p
 }
 
-// killAtRandom lets a worker live for a while and then waits for a sign of work,
-// since killing an idle one proves little.
+// awaitMoment lets a worker live for a while, now and then for long enough to keep house.
+// Then it waits for a sign of work, since striking an idle one proves little.
+func awaitMoment(p *process, random *rand.Rand) {
+	time.Sleep(time.Duration(min(random.ExpFloat64(), 4) * float64(*life)))
+	select {
+	case <-p.busy:
+		time.Sleep(time.Duration(random.Int64N(int64(3 * time.Millisecond))))
+	case <-time.After(*life):
+	}
+}
+
+// freezeAtRandom stops a worker for longer than its lease, wherever it is.
+func (c *campaign) freezeAtRandom(seat int, random *rand.Rand) {
+	for p := c.running(seat); p != nil; p = c.running(seat) {
+		if awaitMoment(p, random); p.cmd.Process.Signal(syscall.SIGSTOP) != nil {
+			continue
+		}
+		time.Sleep(c.lease*5/4 + time.Duration(random.Int64N(int64(c.lease/2))))
+		if p.cmd.Process.Signal(syscall.SIGCONT) == nil {
+			c.journal.add(frozen)
+			time.Sleep(c.lease / 4) // for its late writes, before any kill
+			return
+		}
+	}
+}
+
+// killInPurge has whichever worker next purges something die halfway, with the lock of housekeeping.
+func (c *campaign) killInPurge() {
+	before := c.journal.count(diedInPurge)
+	defer c.fleet.tell(survivePurges)
+	c.require("a death in a purge", func() bool {
+		c.fleet.tell(dieInPurge)
+		time.Sleep(200 * time.Millisecond) // a frozen worker's pipe must not fill up
+		return c.journal.count(diedInPurge) > before
+	})
+}
+
 func (c *campaign) killAtRandom(seat int, random *rand.Rand) {
 	for p := c.running(seat); p != nil; p = c.running(seat) {
-		time.Sleep(time.Duration(random.Int64N(int64(2 * *life))))
-		select {
-		case <-p.busy:
-			time.Sleep(time.Duration(random.Int64N(int64(3 * time.Millisecond))))
-		case <-time.After(*life):
-		}
+		awaitMoment(p, random)
 		p.tell(dieNow)
 		if !c.require("a worker to die", func() bool { return isClosed(p.exited) }) || p.wasKilled {
 			return
@@ -141,7 +202,7 @@ func (c *campaign) pauseUntilOvertaken(seat int) {
 func (c *campaign) holdPaused(p *process, pause event, limit time.Duration) bool {
 	var ordering sync.WaitGroup
 	defer ordering.Wait()
-	ordering.Go(func() { c.teller.order(pause.Subject) })
+	ordering.Go(func() { c.teller.transfer(pause.Subject) })
 	time.Sleep(c.lease * 5 / 4)
 	isOvertaken := c.await(limit, func() bool { return c.journal.last(committed, pause.Subject).After(pause.At) })
 	if isOvertaken {

@@ -17,7 +17,7 @@ import (
 	"time"
 )
 
-const fleetSize = 3
+const fleetSize, thisBuild = 3, "/proc/self/exe"
 
 // process is one life of a worker.
 type process struct {
@@ -45,12 +45,14 @@ func (p *process) kill() {
 
 // fleet keeps workers running, and replaces each that ends.
 type fleet struct {
-	t        *testing.T
-	settings settings
-	journal  *journal
-	log      *os.File
+	t       *testing.T
+	journal *journal
+	log     *os.File
 
 	mu       sync.Mutex
+	settings settings
+	// programs has the binary of each seat.
+	programs [fleetSize]string
 	current  [fleetSize]*process
 	serial   int
 	stopping bool
@@ -69,6 +71,13 @@ func (f *fleet) start() {
 			}
 		})
 	}
+}
+
+// change edits the settings or the programs of the workers to come.
+func (f *fleet) change(edit func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	edit()
 }
 
 // at returns the latest process in a seat, which may have ended.
@@ -113,7 +122,7 @@ func (f *fleet) spawn(seat int) *process {
 		return nil
 	}
 	encoded, _ := json.Marshal(f.settings)
-	cmd := exec.Command("/proc/self/exe")
+	cmd := exec.Command(f.programs[seat])
 	cmd.Env = append(os.Environ(), workerVariable+"="+string(encoded), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	// A stopped process in our own group could get the whole group a SIGHUP.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
@@ -145,7 +154,7 @@ func (f *fleet) follow(p *process, output io.Reader) {
 			close(p.ready)
 		case paused:
 			p.pausedAt <- e
-		case killed, killerStruck, diedAfterCommit:
+		case killed, killerStruck, diedAfterCommit, diedInPurge:
 			p.doomed.Store(true)
 			p.wasKilled = p.wasKilled || e.Kind == killed
 		}

@@ -29,10 +29,12 @@ type site struct {
 	// url leads through the faults, and directURL past them.
 	url, directURL, storeURL string
 	lease                    time.Duration
+	// tidyEvery, if set, replaces the usual time between rounds of housekeeping.
+	tidyEvery time.Duration
 	// faultSpacing is zero where there is no network.
 	faultSpacing int
-	// killsPerRound, if set, replaces the usual number.
-	killsPerRound int
+	// faultsPerRound, if set, replaces the usual number.
+	faultsPerRound int
 	// interrupt takes the server away for a while.
 	interrupt func(time.Duration)
 	disk      *disk
@@ -63,7 +65,7 @@ func onAzurite(t *testing.T, w *weather) site {
 	server := azurite.Start(t)
 	guard := azureguard.Before(t, server)
 	guard.SetFaults(w.overHTTP)
-	return site{url: guard.URL, directURL: server.URL, lease: 2 * time.Second, faultSpacing: 40, interrupt: func(d time.Duration) {
+	return site{url: guard.URL, directURL: server.URL, lease: 2 * time.Second, tidyEvery: 3 * time.Second, faultSpacing: 40, interrupt: func(d time.Duration) {
 		guard.SetDown(true)
 		time.Sleep(d)
 		guard.SetDown(false)
@@ -97,7 +99,7 @@ func declareQueues(t *testing.T, server *rabbitmq.Server) {
 	b, err := backend.Open(t.Context(), server.URL+"?delays=prepare")
 	must(t, err)
 	defer b.Close()
-	for _, queue := range []string{transfers, accounts, transfers + "-poison", accounts + "-poison"} {
+	for _, queue := range []string{transfers, accounts, statements, transfers + "-poison", accounts + "-poison", statements + "-poison"} {
 		receiver, err := seam.Open(b).Transport.Listen(t.Context(), queue, transport.ListenOptions{})
 		must(t, err)
 		must(t, receiver.Close())

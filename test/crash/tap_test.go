@@ -9,9 +9,9 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
@@ -24,10 +24,6 @@ import (
 	"github.com/sagabus/sagabus/transport"
 )
 
-// safeguard is a mechanism that a tap can take out, to show that the audit
-// notices.
-type safeguard string
-
 const (
 	handledMark safeguard = "the handled mark"
 	fence       safeguard = "the fence"
@@ -36,23 +32,20 @@ const (
 
 // tap sits between a process's bus and its drivers, and reports what passes.
 type tap struct {
-	report             func(event)
-	without            safeguard
-	mustDie, wasPaused atomic.Bool
+	*probe
+	without   safeguard
+	isSealing bool
 }
 
-func (t *tap) open(s settings, logger *slog.Logger) (*backend.Backend, error) {
-	b, err := backend.Open(context.Background(), s.URL, backend.WithStore(s.StoreURL), backend.WithLogger(logger))
+func openTapped(s settings, p *probe, logger *slog.Logger) (*backend.Backend, error) {
+	t := &tap{probe: p, without: s.Without, isSealing: s.Keys == keys}
+	b, err := backend.Open(context.Background(), s.URL, append(s.options(logger), backend.WithKeyList(s.Keys))...)
 	if err != nil {
 		return nil, err
 	}
 	inner := seam.Open(b)
 	inner.Transport, inner.Store, inner.Blobs = tappedTransport{inner.Transport, t}, tappedStore{inner.Store, t}, tappedBlobs{inner.Blobs, t}
 	return b, nil
-}
-
-func (t *tap) note(k kind, subject string) {
-	t.report(event{Kind: k, Subject: subject, At: time.Now()})
 }
 
 func (t *tap) noteFailure(err error) {
@@ -70,11 +63,18 @@ type tappedTransport struct {
 }
 
 func (t tappedTransport) Send(ctx context.Context, msgs []transport.Message) error {
+	t.inspectMessages(msgs)
 	err := t.Transport.Send(ctx, msgs)
 	if t.noteFailure(err); err == nil {
 		t.note(sent, "")
 	}
 	return err
+}
+
+func (t *tap) inspectMessages(msgs []transport.Message) {
+	for _, m := range msgs {
+		t.inspect("a message for "+m.Queue, m.Body)
+	}
 }
 
 // Joins is false in a worker that is to die between a commit and its send.
@@ -86,6 +86,7 @@ func (t tappedTransport) Joins(s persistence.Store) bool {
 func (t tappedTransport) Commit(ctx context.Context, s persistence.Store, j transport.Joint) ([]persistence.Version, error) {
 	began, ops := time.Now(), j.Ops
 	j.Ops = t.sabotage(ops)
+	t.inspectMessages(j.Messages)
 	versions, err := t.Transport.(transport.Joiner).Commit(ctx, s.(tappedStore).Store, j)
 	if t.noteFailure(err); err == nil {
 		t.note(sentJointly, "")
@@ -104,8 +105,8 @@ func (t tappedBlobs) Put(ctx context.Context, k claimcheck.Key, r io.Reader) err
 	if err != nil {
 		return err
 	}
-	if !bodies.IsConsumed(content) {
-		t.note(uploading, k.Name)
+	if t.inspect("a blob", content); !bodies.IsConsumed(content) {
+		t.note(uploading, ledger.Escape(path.Base(k.Name)))
 	}
 	err = t.Store.Put(ctx, k, bytes.NewReader(content))
 	t.noteFailure(err)
@@ -122,6 +123,9 @@ type tappedStore struct {
 	persistence.Store
 	*tap
 }
+
+// The first parts of the keys of an upload's note and of an expiry.
+const uploadNote, expiry = "b", "x"
 
 // An instance's row is s:SAGA:KEY, and its marks are s:SAGA:KEY:MESSAGE.
 func isMark(key string) bool {
@@ -146,6 +150,9 @@ func (t tappedStore) Write(ctx context.Context, p persistence.Partition, ops []p
 	began := time.Now()
 	versions, err := t.Store.Write(ctx, p, t.sabotage(ops))
 	if t.noteFailure(err); err != nil {
+		if parts := ledger.Parts(ops[0].Key); parts[0] == uploadNote {
+			t.note(noteFailed, parts[1])
+		}
 		return nil, err
 	}
 	t.noteWrite(ops, began)
@@ -153,18 +160,29 @@ func (t tappedStore) Write(ctx context.Context, p persistence.Partition, ops []p
 }
 
 func (t *tap) noteWrite(ops []persistence.Op, began time.Time) {
+	var isPurge, holdsSend bool
 	for _, op := range ops {
-		if parts := ledger.Parts(op.Key); parts[0] == "b" {
+		t.inspect("a row of the kind "+op.Key[:1], op.Value)
+		switch parts := ledger.Parts(op.Key); {
+		case parts[0] == uploadNote:
 			t.note(uploadNoted, parts[1])
+		case parts[0] == expiry && op.Action == persistence.Delete && parts[1] < ledger.Stamp(began):
+			t.note(expired, "")
+			isPurge = true
+		case isMark(op.Key) && op.Action == persistence.Delete:
+			t.note(markPurged, "")
+		case isMark(op.Key) && op.Action == persistence.Insert:
+			t.report(event{Kind: committed, Subject: parts[2], At: began})
+			// A lost reply could be covered by a timeout, but a lost debit cannot. An
+			// encrypted mark does not show its sends, but each step of a transfer has some.
+			holdsSend = holdsSend || bytes.Contains(op.Value, []byte(`"crash.debit"`)) || t.isSealing && parts[1] == transfers
 		}
-		if !isMark(op.Key) || op.Action != persistence.Insert {
-			continue
-		}
-		t.report(event{Kind: committed, Subject: ledger.Parts(op.Key)[2], At: began})
-		// A lost reply could be covered by a timeout, but a lost debit cannot.
-		if bytes.Contains(op.Value, []byte(`"crash.debit"`)) && t.mustDie.Load() {
-			t.die(diedAfterCommit)
-		}
+	}
+	if holdsSend && t.mustDie.Load() {
+		t.die(diedAfterCommit)
+	}
+	if isPurge && t.mustDieInPurge.Load() {
+		t.die(diedInPurge)
 	}
 }
 

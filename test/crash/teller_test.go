@@ -3,96 +3,142 @@
 package crash
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"database/sql"
+	"flag"
+	"maps"
 	"math/rand/v2"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/sagabus/sagabus/backend"
 	"github.com/sagabus/sagabus/bus"
-	"github.com/sagabus/sagabus/internal/driver/backoff"
 	"github.com/sagabus/sagabus/sendonly"
 )
 
+var rate = flag.Int("rate", 5, "most transfers a second")
+
 const (
-	// A branch is a few accounts that its transfers fight over. New ones keep
-	// opening, so that no account grows without end.
-	branchAccounts, branchTransfers = 4, 100
-	// maxOpen keeps a slow machine from building a backlog.
-	maxOpen = 24
-	// largeMemo puts the messages, the marks and the state of a transfer in blobs.
-	largeMemo = 200 << 10
-	killerID  = "killer"
+	// These keep a slow machine from building a backlog.
+	maxUndecided, maxWaiting = 24, 12
+	// everyKind is how many transfers it takes to have each kind.
+	everyKind = 12
 )
 
-// teller orders transfers, through the same faults that the workers meet.
+// teller orders transfers, and beside each the work of one feature in turn. It meets the
+// same faults as the workers.
 type teller struct {
-	c      *campaign
-	client *sendonly.Client
+	waiter
+	journal *journal
+	// faulty and client go through the faults, and direct past those of the network.
+	faulty, direct *backend.Backend
+	client         *sendonly.Client
+	// folder is shared with the workers, and db is the user's database in it.
+	folder string
+	db     *sql.DB
+	calls  sync.WaitGroup
 
 	mu     sync.Mutex
 	random *rand.Rand
 	orders []order
+	// turns has the features on offer, the next one first.
+	turns   []feature
+	ordered map[feature][]int
+	// waiting counts the features' orders that have not returned.
+	waiting int
+	// wrongAnswers are those that callers got.
+	wrongAnswers []string
 }
 
-func accountName(branch, n int) string { return fmt.Sprintf("b%d-%d", branch, n%branchAccounts) }
-
-// serve goes on until the context ends and every kind of transfer was ordered.
-func (t *teller) serve(ctx context.Context) {
-	const everyKind = 12
-	for j := t.c.journal; !t.c.Failed() && (ctx.Err() == nil || j.count(accepted) < everyKind); {
-		if ctx.Err() != nil || j.count(accepted)-j.subjects(noticed) < maxOpen {
-			t.order("")
-		}
-		backoff.Sleep(ctx, time.Second/time.Duration(*rate))
-	}
-}
-
-// order sends a new transfer, from a random account unless one is named.
-func (t *teller) order(from string) {
-	o, n := t.compose(from)
-	if p, isOne := payrollBeside(n); isOne {
-		t.send(p, transfers, p.ID)
-	}
-	t.send(o, transfers, o.ID)
-	t.c.journal.add(accepted)
-	if n%5 == 0 {
-		t.send(o, transfers, o.ID)
-		t.c.journal.add(resent)
-	}
-}
-
-func (t *teller) compose(from string) (o order, n int) {
+// offer adds features, which come next.
+func (t *teller) offer(features ...feature) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	n, payer := len(t.orders), t.random.IntN(branchAccounts)
-	o = order{
-		ID: fmt.Sprint("t", n), Amount: 1 + t.random.IntN(1000), Answer: confirm,
-		From: cmp.Or(from, accountName(n/branchTransfers, payer)),
-		To:   accountName(n/branchTransfers, payer+1+t.random.IntN(branchAccounts-1)),
+	t.turns = append(features[:len(features):len(features)], t.turns...)
+}
+
+func (t *teller) hasOrderedEverything() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.orders) >= everyKind && len(t.ordered) == len(t.turns)
+}
+
+func (t *teller) isIdle() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.waiting == 0
+}
+
+// serve goes on until the context ends.
+func (t *teller) serve(ctx context.Context) {
+	for j := t.journal; !t.Failed() && sleep(ctx, time.Second/time.Duration(*rate)); {
+		// Transfers never end where a safeguard is missing, and so the first are exempt.
+		if j.count(accepted) < everyKind || j.count(accepted)-j.subjects(noticed) < maxUndecided {
+			t.orderNextFeature(t.transfer(""))
+		}
 	}
-	switch n % 7 {
-	case 1:
-		o.Answer = object
-	case 3:
-		o.Answer, o.Deadline = ignore, time.Second
-	case 5: // races the replies
-		o.Deadline = time.Millisecond + time.Duration(t.random.Int64N(int64(time.Second)))
+}
+
+func (t *teller) orderNextFeature(n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.turns) == 0 || t.waiting >= maxWaiting {
+		return
 	}
-	if n%12 == 2 {
-		o.Memo = strings.Repeat(o.ID, largeMemo/len(o.ID))
-	}
-	t.orders = append(t.orders, o)
-	return o, n
+	f := t.turns[0]
+	t.turns, t.ordered[f] = append(t.turns[1:], f), append(t.ordered[f], n)
+	t.waiting++
+	t.calls.Go(func() {
+		f.order(t, n)
+		t.journal.add(kind("orders of " + nameOf(f)))
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.waiting--
+	})
 }
 
 // send repeats a message under its id until it is accepted, as a user would.
-func (t *teller) send(msg any, service, id string) {
-	t.c.require("a send to be accepted", func() bool {
-		ctx, cancel := context.WithTimeout(t.c.Context(), 30*time.Second)
-		defer cancel()
-		return t.client.Send(ctx, msg, service, bus.WithID(id)) == nil
+func (t *teller) send(msg any, service, id string, opts ...bus.Option) {
+	t.insist("a send to be accepted", func(ctx context.Context) error {
+		return t.client.Send(ctx, msg, service, append(opts, bus.WithID(id))...)
 	})
+}
+
+// insist repeats a call until it succeeds.
+func (t *teller) insist(what string, call func(context.Context) error) {
+	var err error
+	if !t.require(what, func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+		defer cancel()
+		err = call(ctx)
+		return err == nil
+	}) {
+		t.Logf("%s: %v", what, err)
+	}
+}
+
+func (t *teller) complain(wrongAnswer string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.wrongAnswers = append(t.wrongAnswers, wrongAnswer)
+}
+
+// audit looks at the traces of all that was ordered. Ordering must have ended.
+func (t *teller) audit() findings {
+	a := &audit{teller: t, findings: findings{}}
+	t.mu.Lock()
+	ordered := maps.Clone(t.ordered)
+	if t.waiting > 0 {
+		a.add(unfinished, "%d callers still wait", t.waiting)
+	}
+	for _, answer := range t.wrongAnswers {
+		a.add(wrongAnswer, "%s", answer)
+	}
+	t.mu.Unlock()
+	a.books = t.readBooks()
+	a.checkTransfers()
+	for f, numbers := range ordered {
+		f.audit(a, numbers)
+	}
+	return a.findings
 }
