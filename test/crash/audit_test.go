@@ -39,7 +39,7 @@ func (c *campaign) settleAndAudit() findings {
 		})
 		c.fleet.drain()
 		if !isQuiet { // a starved machine cannot renew short leases in time
-			c.fleet.settings.Lease = min(3*c.fleet.settings.Lease, 20*time.Second)
+			c.fleet.settings.Lease = min(3*c.fleet.settings.Lease, longestLease)
 		}
 		if c.teller.isIdle() { // or the queues might never be empty
 			c.fleet.settings.HasTicks = false

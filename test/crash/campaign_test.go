@@ -82,6 +82,9 @@ func (c *campaign) run(start func(*testing.T, *weather) site) findings {
 	ctx, closeCounter := context.WithCancel(c.Context())
 	var traffic sync.WaitGroup
 	traffic.Go(func() { c.teller.serve(ctx) })
+	if c.faults > 0 {
+		traffic.Go(func() { c.pace(ctx) })
+	}
 	c.inflictFaults()
 	c.require("an order of every kind", c.teller.hasOrderedEverything)
 	closeCounter()

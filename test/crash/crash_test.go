@@ -28,6 +28,7 @@ func TestMain(m *testing.M) {
 		}
 		return openTapped(w.settings, w.probe, w.logger)
 	}, append(allFeatures(), tablesAlone{}))
+	_ = flag.Set("test.parallel", "8") // a default: the runs mostly wait
 	m.Run()
 }
 

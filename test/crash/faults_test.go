@@ -74,6 +74,7 @@ func (c *campaign) inflictAtRandom(faults int, aim func(seat int)) {
 				aim(seat)
 			}
 			for claimed.Add(1) <= int64(faults) {
+				c.require("the workers to catch up", func() bool { return !c.weather.isResting.Load() })
 				if c.struck.Add(1)%freezeEvery == 2 {
 					c.freezeAtRandom(seat, random)
 				} else {
@@ -135,7 +136,7 @@ func (c *campaign) freezeAtRandom(seat int, random *rand.Rand) {
 		if awaitMoment(p, random); p.cmd.Process.Signal(syscall.SIGSTOP) != nil {
 			continue
 		}
-		time.Sleep(c.lease*5/4 + time.Duration(random.Int64N(int64(c.lease/2))))
+		time.Sleep(p.lease*5/4 + time.Duration(random.Int64N(int64(p.lease/2))))
 		if p.cmd.Process.Signal(syscall.SIGCONT) == nil {
 			c.journal.add(frozen)
 			time.Sleep(c.lease / 4) // for its late writes, before any kill
@@ -203,7 +204,7 @@ func (c *campaign) holdPaused(p *process, pause event, limit time.Duration) bool
 	var ordering sync.WaitGroup
 	defer ordering.Wait()
 	ordering.Go(func() { c.teller.transfer(pause.Subject) })
-	time.Sleep(c.lease * 5 / 4)
+	time.Sleep(p.lease * 5 / 4)
 	isOvertaken := c.await(limit, func() bool { return c.journal.last(committed, pause.Subject).After(pause.At) })
 	if isOvertaken {
 		c.journal.add(overtaken)

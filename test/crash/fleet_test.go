@@ -22,6 +22,7 @@ const fleetSize, thisBuild = 3, "/proc/self/exe"
 // process is one life of a worker.
 type process struct {
 	serial int
+	lease  time.Duration
 	cmd    *exec.Cmd
 	input  io.Writer
 	// busy gets a signal for each event, and pausedAt the event of a pause.
@@ -134,7 +135,7 @@ func (f *fleet) spawn(seat int) *process {
 	}
 	f.serial++
 	p := &process{
-		serial: f.serial, cmd: cmd, input: input, busy: make(chan struct{}), pausedAt: make(chan event, 1),
+		serial: f.serial, lease: f.settings.Lease, cmd: cmd, input: input, busy: make(chan struct{}), pausedAt: make(chan event, 1),
 		ready: make(chan struct{}), exited: make(chan struct{}),
 	}
 	f.current[seat] = p

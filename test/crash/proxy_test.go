@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,7 +26,8 @@ var networkFaults = []kind{droppedRequest, droppedResponse, delayed, throttled}
 // weather deals out the network faults in turn, at random distances, so that
 // even a short run meets them all.
 type weather struct {
-	journal *journal
+	journal   *journal
+	isResting atomic.Bool
 
 	mu     sync.Mutex
 	random *rand.Rand
@@ -44,7 +46,7 @@ func (w *weather) draw(fits func(kind) bool) (kind, time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	fault := networkFaults[w.turn%len(networkFaults)]
-	if w.untilNext--; w.spacing == 0 || w.untilNext > 0 || !fits(fault) {
+	if w.untilNext--; w.spacing == 0 || w.isResting.Load() || w.untilNext > 0 || !fits(fault) {
 		return "", 0
 	}
 	w.turn, w.untilNext = w.turn+1, w.random.IntN(2*w.spacing)

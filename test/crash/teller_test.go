@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sagabus/sagabus/backend"
@@ -16,7 +17,7 @@ import (
 	"github.com/sagabus/sagabus/sendonly"
 )
 
-var rate = flag.Int("rate", 5, "most transfers a second")
+var rate = flag.Int("rate", 4, "most transfers a second")
 
 const (
 	// These keep a slow machine from building a backlog.
@@ -34,9 +35,10 @@ type teller struct {
 	faulty, direct *backend.Backend
 	client         *sendonly.Client
 	// folder is shared with the workers, and db is the user's database in it.
-	folder string
-	db     *sql.DB
-	calls  sync.WaitGroup
+	folder    string
+	db        *sql.DB
+	calls     sync.WaitGroup
+	isResting atomic.Bool
 
 	mu     sync.Mutex
 	random *rand.Rand
@@ -72,8 +74,7 @@ func (t *teller) isIdle() bool {
 // serve goes on until the context ends.
 func (t *teller) serve(ctx context.Context) {
 	for j := t.journal; !t.Failed() && sleep(ctx, time.Second/time.Duration(*rate)); {
-		// Transfers never end where a safeguard is missing, and so the first are exempt.
-		if j.count(accepted) < everyKind || j.count(accepted)-j.subjects(noticed) < maxUndecided {
+		if !t.isResting.Load() && j.count(accepted)-j.subjects(noticed) < maxUndecided {
 			t.orderNextFeature(t.transfer(""))
 		}
 	}

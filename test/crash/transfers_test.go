@@ -32,7 +32,7 @@ func accountName(branch, n int) string { return fmt.Sprintf("b%d-%d", branch, n%
 func (t *teller) transfer(from string) int {
 	o := t.compose(from)
 	t.send(o, transfers, o.ID)
-	t.journal.add(accepted)
+	t.journal.record(event{Kind: accepted, Subject: o.ID, At: time.Now()})
 	if o.N%5 == 0 {
 		t.send(o, transfers, o.ID)
 		t.journal.add(resent)
