@@ -113,8 +113,10 @@ func (t transferSaga) step(s *saga.Instance[transfer], name string) {
 }
 
 func (t transferSaga) open(_ context.Context, s *saga.Instance[transfer], m order) error {
+	if t.step(s, "open"); len(s.Data.Steps) > 1 {
+		return nil // a repeat, whose trace would be lost if its second undo were refused
+	}
 	s.Data.Opened = time.Now()
-	t.step(s, "open")
 	if s.Data.Order = m; m.Deadline > 0 {
 		if err := s.SetTimeout(overdue{}, m.Deadline); err != nil {
 			return err

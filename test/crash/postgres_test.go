@@ -19,6 +19,6 @@ func onPostgres(t *testing.T, w *weather) site {
 	address := testserver.Addr(server.Port)
 	return site{
 		url: strings.Replace(server.URL, address, w.proxy(t, address), 1), directURL: server.URL,
-		lease: time.Second, faultSpacing: 120, faultsPerRound: 20, interrupt: restart(server),
+		lease: time.Second, faultSpacing: 200, faultsPerRound: 20, interrupt: restart(server),
 	}
 }

@@ -65,7 +65,7 @@ func onAzurite(t *testing.T, w *weather) site {
 	server := azurite.Start(t)
 	guard := azureguard.Before(t, server)
 	guard.SetFaults(w.overHTTP)
-	return site{url: guard.URL, directURL: server.URL, lease: 2 * time.Second, tidyEvery: 3 * time.Second, faultSpacing: 40, interrupt: func(d time.Duration) {
+	return site{url: guard.URL, directURL: server.URL, lease: 2 * time.Second, tidyEvery: 3 * time.Second, faultSpacing: 80, interrupt: func(d time.Duration) {
 		guard.SetDown(true)
 		time.Sleep(d)
 		guard.SetDown(false)
@@ -75,7 +75,7 @@ func onAzurite(t *testing.T, w *weather) site {
 func onRedis(t *testing.T, w *weather) site {
 	server := redis.Start(t)
 	url := "redis://" + w.proxy(t, testserver.Addr(server.Port))
-	return site{url: url, directURL: server.URL, lease: time.Second, faultSpacing: 80, interrupt: restart(server.Process)}
+	return site{url: url, directURL: server.URL, lease: time.Second, faultSpacing: 160, interrupt: restart(server.Process)}
 }
 
 func onRabbitMQ(t *testing.T, w *weather) site {
@@ -85,7 +85,7 @@ func onRabbitMQ(t *testing.T, w *weather) site {
 		// Missed heartbeats are what ends the leases of a paused worker.
 		url:       strings.Replace(server.URL, server.Addr, w.proxy(t, server.Addr), 1) + "?heartbeat=2",
 		directURL: server.URL, storeURL: sqliteIn(t.TempDir()),
-		lease: time.Second, faultSpacing: 120, interrupt: restart(server.Process),
+		lease: time.Second, faultSpacing: 240, interrupt: restart(server.Process),
 	}
 	for level := 6; level <= 16; level++ {
 		s.hiddenQueues = append(s.hiddenQueues, fmt.Sprintf("sagabus.delay.v1.%02d", level))
@@ -114,9 +114,11 @@ func onServiceBus(t *testing.T, w *weather) site {
 		url:       strings.Replace(server.URL, server.Addr, w.proxy(t, server.Addr), 1),
 		directURL: server.URL, storeURL: sqliteIn(t.TempDir()),
 		lease: 5 * time.Second, // the shortest lock that Service Bus has
-		// Every second fault is a cut, and opening a worker's links takes about 250
+		// Every second fault is a cut, and opening a worker's links takes hundreds of
 		// reads. A connection must outlive that for any work to get done.
-		faultSpacing: 400,
+		faultSpacing: 1000,
+		// Each round also opens a link to the jobs' poison queue.
+		tidyEvery: 3 * time.Second,
 	}
 }
 

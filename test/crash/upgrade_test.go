@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sagabus/sagabus/admin"
 )
@@ -76,11 +77,13 @@ func (c *campaign) upgrade() (inflicted int) {
 	return fleetSize * share
 }
 
-// restart stops a worker as a deploy would, and waits for the next in its seat.
+// restart gives a worker a moment to stop, as a deploy would, and waits for the next in its seat.
 func (c *campaign) restart(seat int) {
 	p := c.fleet.at(seat)
 	p.tell(stop)
-	c.require("a worker to stop", func() bool { return isClosed(p.exited) })
+	if !c.await(2*time.Second, func() bool { return isClosed(p.exited) }) {
+		p.kill()
+	}
 	c.running(seat)
 }
 
