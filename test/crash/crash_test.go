@@ -34,7 +34,6 @@ func TestMain(m *testing.M) {
 
 func TestTheBooksBalanceAfterCrashes(t *testing.T) {
 	t.Parallel()
-	release := buildRelease(t)
 	var total, onTheNetwork atomic.Int64
 	t.Cleanup(func() { t.Logf("%d faults in all, and %d more on the network", total.Load(), onTheNetwork.Load()) })
 	for _, s := range sites {
@@ -42,7 +41,7 @@ func TestTheBooksBalanceAfterCrashes(t *testing.T) {
 			t.Parallel()
 			p := plan{seed: *seed, faults: max(*faults, 1)}
 			if s.name == "sqlite" || *upgrade && s.name != "postgres" {
-				p.release = release
+				p.release = buildRelease(t)
 			}
 			c := newCampaign(t, p)
 			if f := c.run(s.start); len(f) > 0 {
