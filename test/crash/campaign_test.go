@@ -34,6 +34,7 @@ type campaign struct {
 	waiter
 	plan
 	site
+	began   time.Time
 	journal *journal
 	weather *weather
 	fleet   *fleet
@@ -55,15 +56,14 @@ func sinceTheRelease() []feature {
 func allFeatures() []feature { return slices.Concat(ofTheRelease, sinceTheRelease()) }
 
 func newCampaign(t *testing.T, p plan) *campaign {
-	c := &campaign{waiter: waiter{t}, plan: p, journal: newJournal(), poison: map[[2]string]string{}}
+	c := &campaign{waiter: waiter{t}, plan: p, began: time.Now(), journal: newJournal(), poison: map[[2]string]string{}}
 	c.weather = &weather{journal: c.journal, random: c.random(0)}
 	c.fleet = &fleet{t: t, journal: c.journal, log: c.openLog()}
 	for seat := range fleetSize {
 		c.fleet.programs[seat] = cmp.Or(p.release, thisBuild)
 	}
-	began := time.Now()
 	t.Cleanup(func() {
-		t.Logf("seed %d, %s, %d faults:\n%s", p.seed, time.Since(began).Round(time.Second), c.journal.faults(), c.journal)
+		t.Logf("seed %d, %s, %d faults:\n%s", p.seed, time.Since(c.began).Round(time.Second), c.journal.faults(), c.journal)
 	})
 	return c
 }
@@ -92,6 +92,7 @@ func (c *campaign) run(start func(*testing.T, *weather) site) findings {
 	if c.Failed() {
 		c.FailNow()
 	}
+	c.Logf("the faults are over after %s", time.Since(c.began).Round(time.Second))
 	return c.settleAndAudit()
 }
 

@@ -4,7 +4,6 @@ package crash
 
 import (
 	"context"
-	"flag"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -28,8 +27,6 @@ const (
 
 	doubled kind = "sends doubled"
 )
-
-var withoutMark = flag.Bool("without-inbox-mark", false, "turn the inbox mark off in TestTransfersInTheUsersTables, which must then fail")
 
 // tableSite is a running database. Workers reach it through the faults of the network.
 type tableSite struct {
@@ -64,9 +61,6 @@ func TestTransfersInTheUsersTables(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := plan{seed: *seed, faults: max(*faults, 1)}
-			if *withoutMark {
-				p.without = inboxMark
-			}
 			if defects := runOnTables(t, start, p); len(defects) > 0 {
 				t.Errorf("the audit found: %v", defects)
 			}

@@ -116,7 +116,7 @@ func onServiceBus(t *testing.T, w *weather) site {
 		lease: 5 * time.Second, // the shortest lock that Service Bus has
 		// Every second fault is a cut, and opening a worker's links takes hundreds of
 		// reads. A connection must outlive that for any work to get done.
-		faultSpacing: 1000,
+		faultSpacing: 600,
 		// Each round also opens a link to the jobs' poison queue.
 		tidyEvery: 3 * time.Second,
 	}
