@@ -38,7 +38,7 @@ func (c *campaign) settleAndAudit() findings {
 			return time.Since(c.journal.last(stepRan, "")) > 500*time.Millisecond && c.backlog() == 0 && (!isMixed || len(c.teller.audit()) == 0)
 		})
 		c.fleet.drain()
-		if !isQuiet { // a starved machine cannot renew short leases in time
+		if !isQuiet && !c.isKillerAtWork(c.fleet.settings.Lease) { // a starved machine cannot renew short leases in time
 			c.fleet.settings.Lease = min(3*c.fleet.settings.Lease, longestLease)
 		}
 		if c.teller.isIdle() { // or the queues might never be empty

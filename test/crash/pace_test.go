@@ -29,13 +29,16 @@ func (c *campaign) pace(ctx context.Context) {
 		}
 		return 0
 	}
-	for tolerated := 8*time.Second + 2*c.lease; sleep(ctx, 200*time.Millisecond); {
+	for tolerated := max(*retention/6, 8*time.Second+2*c.lease); sleep(ctx, 200*time.Millisecond); {
 		if longestWait() < tolerated {
 			continue
 		}
 		c.journal.add(rests)
 		c.rest(true)
 		for lease := c.lease; !c.await(5*time.Second+3*lease, func() bool { return ctx.Err() != nil || longestWait() == 0 }) && !c.Failed(); {
+			if c.isKillerAtWork(lease) {
+				continue
+			}
 			lease = min(3*lease, longestLease)
 			c.fleet.change(func() { c.fleet.settings.Lease = lease })
 			c.fleet.tell(stop)
@@ -44,6 +47,11 @@ func (c *campaign) pace(ctx context.Context) {
 			c.fleet.change(func() { c.fleet.settings.Lease = c.lease })
 		}
 	}
+}
+
+// isKillerAtWork explains a delay that a longer lease would only add to.
+func (c *campaign) isKillerAtWork(lease time.Duration) bool {
+	return time.Since(c.journal.last(killerStruck, "")) < 3*lease
 }
 
 func (c *campaign) rest(isOn bool) {
