@@ -81,7 +81,7 @@ func (q Queue) List(ctx context.Context, status Status, cursor string, limit int
 func (q Queue) readListed(ctx context.Context, rows []ledger.Listed) ([]*State, error) {
 	states := make([]*State, len(rows))
 	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(q.Backend.Parallel)
+	reads.SetLimit(q.Parallel)
 	for i, row := range rows {
 		reads.Go(func() error {
 			s, err := q.Finished(ctx, row.Key[strings.LastIndex(row.Key, ":")+1:])
