@@ -121,7 +121,7 @@ func (b *Backend) Upload(ctx context.Context, name string, content []byte) error
 func (b *Backend) Download(ctx context.Context, name string, size int) ([]byte, error) {
 	var content bytes.Buffer
 	content.Grow(max(0, min(size, b.MaxBody)) + bytes.MinRead)
-	err := b.Retry(ctx, func() error {
+	read := func() error {
 		content.Reset()
 		r, err := b.OpenBlob(ctx, b.Blob(name))
 		if err != nil {
@@ -130,7 +130,11 @@ func (b *Backend) Download(ctx context.Context, name string, size int) ([]byte, 
 		defer r.Close()
 		_, err = io.Copy(&content, r)
 		return err
-	})
+	}
+	err := b.Retry(ctx, read)
+	if !b.patient && isOutage(err) {
+		err = read() // a blob that is replaced or deleted meanwhile cuts its reader off
+	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the blob %s: %w", name, err)
 	}
