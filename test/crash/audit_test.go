@@ -25,17 +25,22 @@ var services = []string{transfers, accounts, statements}
 func (c *campaign) settleAndAudit() findings {
 	// Counts miss what waits outside the queues. The bank alone has no such work, and may lack a safeguard.
 	isMixed := c.faults > 0
+	calm := 500 * time.Millisecond
 	for deadline := time.Now().Add(*patience); ; c.fleet.start() {
 		for seat := range fleetSize {
 			c.running(seat)
 		}
+		started := time.Now()
 		// Stopping a worker frees what it holds, and would hide that it never lets go.
 		if c.hiddenQueues != nil {
 			c.require("every notice", func() bool { return c.journal.subjects(noticed) == c.journal.count(accepted) })
 		}
 		isQuiet := c.await(min(time.Until(deadline), 10*time.Second+5*c.fleet.settings.Lease), func() bool {
 			time.Sleep(200 * time.Millisecond) // counting is dear on a broker
-			return time.Since(c.journal.last(stepRan, "")) > 500*time.Millisecond && c.backlog() == 0 && (!isMixed || len(c.teller.audit()) == 0)
+			if min(time.Since(started), time.Since(c.journal.last(stepRan, ""))) < calm || c.backlog() > 0 {
+				return false
+			}
+			return !isMixed || c.depth(accounts+"-poison") > 0 && len(c.teller.audit()) == 0
 		})
 		c.fleet.drain()
 		if !isQuiet && !c.isKillerAtWork(c.fleet.settings.Lease) { // a starved machine cannot renew short leases in time
@@ -48,6 +53,8 @@ func (c *campaign) settleAndAudit() findings {
 		f := c.teller.audit()
 		if left > 0 {
 			f.add(stuckMessages, "%d are left", left)
+			// RabbitMQ does not count a suspect that a worker holds, which waits a while before it runs.
+			calm = min(2*calm, 8*time.Second)
 		}
 		if len(f) > 0 && !isLate && (isMixed || left > 0) {
 			c.Logf("not settled yet:\n%s", f)
