@@ -38,7 +38,7 @@ func (c *campaign) auditHousekeeping(f findings) {
 	}
 	for _, row := range c.rawRows() {
 		if !isMeantToStay(row.Key) {
-			f.add(leakedRow, "%s", row.Key)
+			f.add(leakedRow, "%s: %.200q", row.Key, row.Value)
 		}
 	}
 	if n := count(c.T, c.teller.db, "sagabus_inbox"); n > 0 {

@@ -152,6 +152,11 @@ func (s *Saga) Route(step *Step) func(context.Context, *worker.Attempt) error {
 			s.lines.run(s, d)
 		}
 		a.StepAside()
+		if step.Kind == Starter && (a.Report.IsDuplicate || a.Mode == worker.Recover) {
+			if err := d.removeBareLock(); err != nil && d.mark != nil && !a.Unqueued {
+				return err
+			}
+		}
 		err := d.replay(false)
 		if a.Report.IsDuplicate && !a.Unqueued && worker.WillReplay(err) {
 			due := cmp.Or(sentAt(a.In.Envelope, time.Time{}, time.Time{}), a.In.EnqueuedAt, time.Now())
@@ -207,6 +212,22 @@ func (d *delivery) checkMark() {
 		d.Report.IsErased = m.Erased
 		d.mark, d.err, d.done = m, nil, true
 	}
+}
+
+// removeBareLock is for a starter that commits nothing. An earlier delivery may have died
+// while it locked a key with no run, and no other message might ever come for that row.
+func (d *delivery) removeBareLock() error {
+	record, err := d.instance.Load(d.ctx, d.instance.stateKey())
+	switch {
+	case err != nil || !record.Exists() || !record.IsEmpty():
+		return err
+	case record.IsLocked():
+		return worker.Busy()
+	}
+	if _, err = d.instance.Write(d.ctx, record.Delete()); storage.IsConflict(err) {
+		return nil
+	}
+	return err
 }
 
 // finishUnlessHandled gives an outcome that writes no mark. An earlier delivery
