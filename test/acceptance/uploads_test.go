@@ -160,6 +160,21 @@ var _ = scenarios(
 		rig.Equal(r, "blobs and rows", liveBlobs(r)+len(r.Rows("notes")), 0)
 	}},
 
+	rig.Scenario{Name: "uploads that land after their caller gave up go with housekeeping", Run: func(r *rig.Rig) {
+		var late func() error
+		_ = sendonly.New(r.Intercepted(func(c rig.Call, do func() error) error {
+			if c.Name != "put" {
+				return do()
+			}
+			late = do
+			return context.Canceled
+		})).Send(r.Context(), uploadedNote, "notes")
+		r.Must(late())
+		rig.Equal(r, "blobs while in doubt", liveBlobs(r), 1)
+		purgeAfter(r, "notes", month)
+		rig.Equal(r, "blobs and rows", liveBlobs(r)+len(r.Rows("notes")), 0)
+	}},
+
 	rig.Scenario{Name: "uploads stay for a message that waits, is delayed, or is in a session's log", Run: func(r *rig.Rig) {
 		unsure := sendonly.New(neverConfirming(r))
 		r.Must(unsure.Send(r.Context(), uploadedNote, "later", bus.After(12*month)))

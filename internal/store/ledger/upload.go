@@ -98,11 +98,23 @@ func NewUpload(ctx context.Context, b *storage.Backend, h Holder, blob, fingerpr
 		// A queue takes messages also while the store is down.
 		b.Logger.Warn("an upload could not be noted, so its blob would stay if its send failed", "blob", blob, "error", err)
 	}
-	if err := put(); err != nil {
+	err := put()
+	switch {
+	case err == nil:
+		return u, nil
+	case isSureFailure(err):
 		u.Discard(ctx)
-		return nil, err
+	default:
+		// The server may still be at it, so the note stays for housekeeping to delete once more.
+		ctx, cancel := storage.CleanupContext(ctx)
+		defer cancel()
+		_ = shard.DeleteBlob(ctx, blob)
 	}
-	return u, nil
+	return nil, err
+}
+
+func isSureFailure(err error) bool {
+	return storage.IsRefusal(err) || errors.Is(err, transport.ErrFull)
 }
 
 // ReuseUpload returns the upload of an earlier try with this fingerprint, if its
@@ -164,7 +176,7 @@ func (u *Upload) Settle(ctx context.Context, outcome error) error {
 		return errors.New("the send took so long that housekeeping may have deleted its body: send it again")
 	case outcome == nil:
 		u.forget(ctx)
-	case storage.IsRefusal(outcome) || errors.Is(outcome, transport.ErrFull):
+	case isSureFailure(outcome):
 		u.Discard(ctx)
 	case u.record.Exists() && u.note.ReusableFor == "":
 		u.note.ReusableFor = u.fingerprint
