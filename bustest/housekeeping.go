@@ -1,6 +1,7 @@
 package bustest
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -80,7 +81,7 @@ func (w *World) beginHousekeeping(p *process) {
 func (w *World) caughtUp() time.Time {
 	caughtUp := time.Now()
 	for _, m := range w.messages {
-		since := m.backlogSince
+		since := cmp.Or(m.lateSince, m.backlogSince)
 		if since.IsZero() && !m.isKept() {
 			since = m.visibleAt
 		}
@@ -103,7 +104,7 @@ func (w *World) addLateCopy(m *message) (isAdded bool) {
 		return false
 	}
 	entersAt := latest(now, m.envelope().Time.Add(w.chaos.upTo(retention*9/10)))
-	w.add(&message{queue: m.queue, body: m.body, enqueuedAt: m.enqueuedAt, backlogSince: entersAt, visibleAt: now.Add(delay), isScheduled: true})
+	w.add(&message{queue: m.queue, body: m.body, enqueuedAt: m.enqueuedAt, backlogSince: entersAt, lateSince: entersAt, visibleAt: now.Add(delay), isScheduled: true})
 	w.addQueueNote("! keeps a copy of %s for %s", wire(m.body), span(delay))
 	return true
 }

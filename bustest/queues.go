@@ -42,7 +42,10 @@ type message struct {
 	isScheduled bool
 	// backlogSince is set while a fault keeps back a message that is due.
 	backlogSince time.Time
-	holder       *lease
+	// lateSince is set for a late copy and all that follows from it, which may be
+	// scheduled and so leave no backlog to hold housekeeping up.
+	lateSince time.Time
+	holder    *lease
 	// turn says which of a service's builds got it first.
 	turn int
 }
@@ -127,13 +130,20 @@ func (d queueDriver) Send(ctx context.Context, msgs []transport.Message) error {
 		r.noteSends()
 		outcomes := make(transport.BatchError, len(msgs))
 		for i, m := range msgs {
-			outcomes[i] = d.w.enqueue(m)
+			outcomes[i] = d.w.enqueue(m, r.lateSince())
 		}
 		return outcomes.OrNil()
 	})
 }
 
-func (w *World) enqueue(m transport.Message) error {
+func (r *run) lateSince() time.Time {
+	if r == nil || r.lease == nil || r.lease.message == nil {
+		return time.Time{}
+	}
+	return r.lease.message.lateSince
+}
+
+func (w *World) enqueue(m transport.Message, lateSince time.Time) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
@@ -144,7 +154,7 @@ func (w *World) enqueue(m transport.Message) error {
 	}
 	now := time.Now()
 	w.exists[m.Queue] = true
-	w.add(&message{queue: m.Queue, body: m.Body, enqueuedAt: now, visibleAt: now.Add(max(m.Delay, 0)), isScheduled: isScheduled(m)})
+	w.add(&message{queue: m.Queue, body: m.Body, enqueuedAt: now, visibleAt: now.Add(max(m.Delay, 0)), isScheduled: isScheduled(m), lateSince: lateSince})
 	w.poke()
 	return nil
 }

@@ -126,6 +126,11 @@ func TestTheBooksBalanceWhateverGoesWrong(t *testing.T) {
 	})
 }
 
+// In this schedule, a week-old copy of the order repeats the charge, whose answer takes an hour.
+func TestASlowAnswerToALateCopyIsNoLatePayment(t *testing.T) {
+	bustest.Explore(t, booksBalance(teapotWith(payment.SlowCard, teapot.Address)), bustest.WithSeed(35139))
+}
+
 func BenchmarkExploringAnOrder(b *testing.B) {
 	// Virtual time needs a T, and a benchmark has none.
 	if failure := bustest.Find(new(testing.T), booksBalance(teapot), bustest.WithSchedules(b.N)); failure != nil {
