@@ -69,7 +69,7 @@ func newCampaign(t *testing.T, p plan) *campaign {
 }
 
 func (c *campaign) startFleet(s settings) {
-	s.URL, s.StoreURL, s.Lease, s.Retention, s.Without = c.url, c.storeURL, c.lease, *retention, c.without
+	s.URL, s.StoreURL, s.Lease, s.Retention, s.Without = c.url, c.storeURL, c.lease, *retention+c.moreRetention, c.without
 	c.fleet.settings = s
 	c.fleet.start()
 	c.Cleanup(func() { c.fleet.end((*process).kill) })

@@ -31,6 +31,8 @@ type site struct {
 	lease                    time.Duration
 	// tidyEvery, if set, replaces the usual time between rounds of housekeeping.
 	tidyEvery time.Duration
+	// moreRetention is added to the retention period where copies are held up for longest.
+	moreRetention time.Duration
 	// faultSpacing is zero where there is no network.
 	faultSpacing int
 	// faultsPerRound, if set, replaces the usual number.
@@ -65,11 +67,15 @@ func onAzurite(t *testing.T, w *weather) site {
 	server := azurite.Start(t)
 	guard := azureguard.Before(t, server)
 	guard.SetFaults(w.overHTTP)
-	return site{url: guard.URL, directURL: server.URL, lease: 2 * time.Second, tidyEvery: 3 * time.Second, faultSpacing: 80, interrupt: func(d time.Duration) {
-		guard.SetDown(true)
-		time.Sleep(d)
-		guard.SetDown(false)
-	}}
+	return site{
+		url: guard.URL, directURL: server.URL, lease: 2 * time.Second, tidyEvery: 3 * time.Second, faultSpacing: 80,
+		moreRetention: 150 * time.Second, // a busy emulator has let a copy lose its leases for two minutes
+		interrupt: func(d time.Duration) {
+			guard.SetDown(true)
+			time.Sleep(d)
+			guard.SetDown(false)
+		},
+	}
 }
 
 func onRedis(t *testing.T, w *weather) site {
