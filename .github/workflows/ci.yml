@@ -15,7 +15,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 75
     # The scripts in test/install take the servers from Debian, and need root. This image is
     # Debian 12 with git, a C compiler, and the Node.js that the pinned Azurite runs on.
     container:

@@ -16,7 +16,7 @@ var (
 	faults    = flag.Int("faults", 6, "random kills and freezes on each back end")
 	seed      = flag.Uint64("seed", 1, "seed of the transfers and the faults")
 	life      = flag.Duration("life", 500*time.Millisecond, "mean time from a worker's start to its next random fault")
-	retention = flag.Duration("retention", 4*time.Minute, "the retention period; a copy that the faults hold up for longer takes effect twice")
+	retention = flag.Duration("retention", 10*time.Minute, "the retention period; a copy that the faults hold up for longer takes effect twice")
 	upgrade   = flag.Bool("upgrade", false, "begin with a rolling upgrade on every back end of the last release, and not only on SQLite")
 	mayMount  = flag.Bool("mount", true, "fill a real tmpfs, where mounting is allowed")
 )

@@ -3,6 +3,7 @@
 package crash
 
 import (
+	"encoding/json"
 	"path"
 	"slices"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/sagabus/sagabus/handlers"
 	"github.com/sagabus/sagabus/internal/message/seam"
 	"github.com/sagabus/sagabus/internal/run/housekeeping"
+	"github.com/sagabus/sagabus/internal/run/temporary"
 	"github.com/sagabus/sagabus/internal/send/outbox"
 	"github.com/sagabus/sagabus/internal/store/failures"
 	"github.com/sagabus/sagabus/internal/store/ledger"
@@ -24,6 +26,7 @@ const (
 
 // auditHousekeeping runs the real housekeeping as if days had passed, and looks at what is left.
 func (c *campaign) auditHousekeeping(f findings) {
+	c.ageReplyQueues()
 	c.keepHouse(time.Now().Add(72 * time.Hour))
 	for _, name := range c.blobNames() {
 		id := ledger.Escape(path.Base(name))
@@ -43,6 +46,23 @@ func (c *campaign) auditHousekeeping(f findings) {
 	}
 	if n := count(c.T, c.teller.db, "sagabus_inbox"); n > 0 {
 		f.add(leakedRow, "%d marks in the user's database", n)
+	}
+}
+
+// ageReplyQueues makes those stale that an outage kept their owner from deleting. Their sweep goes by the real clock.
+func (c *campaign) ageReplyQueues() {
+	registry := ledger.All(seam.Open(c.direct), "~temporary")[0]
+	from, to := ledger.Under(ledger.Temporary)
+	records, err := registry.List(c.Context(), from, to, ledger.PageSize)
+	must(c.T, err)
+	for _, record := range records {
+		var q temporary.Queue
+		must(c.T, record.Decode(&q))
+		q.Until = c.began
+		record.Payload, err = json.Marshal(q)
+		must(c.T, err)
+		_, err = registry.Write(c.Context(), record.Overwrite())
+		must(c.T, err)
 	}
 }
 

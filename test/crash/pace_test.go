@@ -29,7 +29,7 @@ func (c *campaign) pace(ctx context.Context) {
 		}
 		return 0
 	}
-	for tolerated := max(*retention/6, 8*time.Second+2*c.lease); sleep(ctx, 200*time.Millisecond); {
+	for tolerated := max(min(*retention/6, 40*time.Second), 8*time.Second+2*c.lease); sleep(ctx, 200*time.Millisecond); {
 		if longestWait() < tolerated {
 			continue
 		}

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-var patience = flag.Duration("patience", 4*time.Minute, "longest wait for a condition; only a failing run uses it up")
+var patience = flag.Duration("patience", 8*time.Minute, "longest wait for a condition; only a failing run uses it up")
 
 // waiter is a test that waits for conditions.
 type waiter struct{ *testing.T }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"testing"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/sagabus/sagabus/bus"
 	"github.com/sagabus/sagabus/handlers"
 	"github.com/sagabus/sagabus/test/internal/rig"
@@ -23,11 +25,15 @@ func TestANewConversationBeginsATraceThatLinksToItsCause(t *testing.T) {
 				})
 				got := rig.Collect[place](invoices)
 				r.Start(orders, invoices)
-				spans.within(r.Context(), "checkout", func(ctx context.Context) { r.Must(r.Client().Send(ctx, place{}, "orders")) })
+				var cause trace.TraceID
+				spans.within(r.Context(), "checkout", func(ctx context.Context) {
+					cause = trace.SpanContextFromContext(ctx).TraceID()
+					r.Must(r.Client().Send(ctx, place{}, "orders"))
+				})
 				got.Await(r, 1)
 				r.Stop(orders)
 				r.Stop(invoices)
-				cause, links := spans.Ended()[0].SpanContext().TraceID(), 0
+				links := 0
 				for _, span := range spans.Ended() {
 					isOfInvoices := valueOf(span, "messaging.destination.name") == "invoices"
 					rig.Equal(r, span.Name()+" is in the cause's trace", span.SpanContext().TraceID() == cause, !isOfInvoices)

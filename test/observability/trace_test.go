@@ -105,8 +105,10 @@ checkout
 					[]any{sdk.Status{Code: codes.Error, Description: "the bank is closed"}, "*errors.errorString"})
 			}
 		}
-		last := spans.Ended()[len(spans.Ended())-1]
-		rig.Equal(r, "the saga", []string{valueOf(last, "sagabus.saga.instance"), valueOf(last, "sagabus.saga.status")}, []string{"42", "completed"})
+		completing := slices.DeleteFunc(spans.Ended(), func(s sdk.ReadOnlySpan) bool { return valueOf(s, "sagabus.saga.status") != "completed" })
+		rig.Equal(r, "the steps that completed the saga", len(completing), 1)
+		last := completing[0]
+		rig.Equal(r, "the saga", valueOf(last, "sagabus.saga.instance"), "42")
 		runs, err := history.Conversation(r.Context(), r.Storage(), "first", 0)
 		r.Must(err)
 		rig.Equal(r, "the history's trace", runs[0].TraceID, last.SpanContext().TraceID().String())
