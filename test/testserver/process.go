@@ -23,6 +23,9 @@ type Command struct {
 	// Unprivileged runs the command as the user "nobody" if this process is root.
 	// Give it a folder from [UnprivilegedDir].
 	Unprivileged bool
+	// Favoured gives a server the cores ahead of the tests that flood it, which could
+	// otherwise make it miss their deadlines.
+	Favoured bool
 	// Ready is polled until it returns nil. Nil means ready at once.
 	Ready func() error
 }
@@ -134,7 +137,7 @@ func (p *Process) start() error {
 	cmd := exec.Command(p.command.Path, p.command.Args...)
 	cmd.Env = append(os.Environ(), p.command.Env...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = p.command.Dir, log, log
-	tieToParent(cmd)
+	tieToParent(cmd, p.command.Favoured)
 	if p.command.Unprivileged {
 		DropRoot(cmd)
 	}
@@ -155,7 +158,9 @@ func (p *Process) start() error {
 	if err := <-started; err != nil {
 		return err
 	}
-	p.child, p.exited = cmd.Process, exited
+	if p.child, p.exited = cmd.Process, exited; p.command.Favoured {
+		favour(p.child)
+	}
 	return p.awaitReady()
 }
 

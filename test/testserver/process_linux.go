@@ -7,8 +7,9 @@ import (
 	"syscall"
 )
 
-func tieToParent(cmd *exec.Cmd) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+// tieToParent gives a favoured server a session of its own, since Linux shares the cores among sessions first.
+func tieToParent(cmd *exec.Cmd, isFavoured bool) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: isFavoured, Setpgid: !isFavoured, Pdeathsig: syscall.SIGKILL}
 }
 
 func killGroup(p *os.Process) { _ = syscall.Kill(-p.Pid, syscall.SIGKILL) }
@@ -21,10 +22,5 @@ func DropRoot(cmd *exec.Cmd) {
 	}
 }
 
-// Favour gives a server of one thread its core ahead of the tests that flood it, which
-// could otherwise make it miss their requests' deadlines. Only root may, and others do without.
-func (p *Process) Favour() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	_ = syscall.Setpriority(syscall.PRIO_PROCESS, p.child.Pid, -5)
-}
+// favour is allowed only to root, and others do without.
+func favour(p *os.Process) { _ = syscall.Setpriority(syscall.PRIO_PROCESS, p.Pid, -5) }

@@ -7,12 +7,11 @@ import (
 	"os/exec"
 )
 
-func tieToParent(*exec.Cmd) {}
+func tieToParent(*exec.Cmd, bool) {}
 
 func killGroup(p *os.Process) { _ = p.Kill() }
 
 // DropRoot does nothing here: run the tests as an ordinary user.
 func DropRoot(*exec.Cmd) {}
 
-// Favour does nothing here.
-func (p *Process) Favour() {}
+func favour(*os.Process) {}

@@ -54,6 +54,5 @@ func start(tb testing.TB, scheme string, args ...string) *Server {
 	}
 	s.URL = s.ConnectionString()
 	s.Process = testserver.Start(tb, testserver.Command{Path: program, Args: args, Dir: dir, Ready: testserver.Listening(ports...)})
-	s.Favour()
 	return s
 }

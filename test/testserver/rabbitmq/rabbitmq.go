@@ -83,7 +83,8 @@ func Start(tb testing.TB, config ...string) *Server {
 			"RABBITMQ_LOG_BASE=" + dir,
 			"RABBITMQ_LOGS=-",
 		},
-		Ready: testserver.Listening(port),
+		Favoured: true, // Erlang yields so often that it takes minutes to start on a busy machine
+		Ready:    testserver.Listening(port),
 	})
 	return &Server{
 		Process:  broker,
