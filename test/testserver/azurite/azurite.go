@@ -53,6 +53,6 @@ func start(tb testing.TB, scheme string, args ...string) *Server {
 		*endpoint = scheme + "://" + testserver.Addr(port) + "/" + azure.DevelopmentAccount
 	}
 	s.URL = s.ConnectionString()
-	s.Process = testserver.Start(tb, testserver.Command{Path: program, Args: args, Dir: dir, Ready: testserver.Listening(ports...)})
+	s.Process = testserver.Start(tb, testserver.Command{Path: program, Args: args, Dir: dir, Favoured: true, Ready: testserver.Listening(ports...)})
 	return s
 }
